@@ -1,0 +1,3 @@
+from streamprof.cli import main
+
+main()

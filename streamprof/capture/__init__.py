@@ -1,0 +1,1 @@
+"""Live sources: this process, or a launched program and its children."""

@@ -1,0 +1,23 @@
+"""Readable names for C++ kernels."""
+
+import ctypes
+from functools import lru_cache
+
+import pycxxfilt
+
+from streamprof.capture.library import library
+
+
+@lru_cache(maxsize=8192)
+def demangle(name: str) -> str:
+    """libstdc++ goes first, so that names equal torch.profiler's. LLVM takes the long and new ones that it refuses."""
+    if not name.startswith("_Z"):
+        return name
+    if pointer := library().streamprof_demangle(name.encode()):
+        spelt = ctypes.string_at(pointer)
+        library().streamprof_free(pointer)
+        return spelt.decode(errors="backslashreplace")
+    try:
+        return pycxxfilt.demangle(name) or name
+    except ValueError:
+        return name

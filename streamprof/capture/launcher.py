@@ -1,0 +1,124 @@
+"""Tracing another program, and all its children, by injection."""
+
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import anyio
+
+from streamprof.capture.library import library_path, require_driver
+from streamprof.capture.listener import Listener
+from streamprof.capture.settings import Settings
+from streamprof.model.errors import CaptureError, LaunchError
+from streamprof.model.source import Sink, Source
+
+_INJECTION = "CUDA_INJECTION64_PATH"
+_POLL_SECONDS = 0.02
+_SECONDS_BEFORE_KILL = 5.0
+
+Command = Sequence[str | os.PathLike[str]]
+
+
+class Launcher(Source):
+    """The program is a plain `Popen`, which asyncio's own subprocesses are not: they are killed with their loop."""
+
+    mode = "live"
+
+    def __init__(self, command: Command, settings: Settings, env: Mapping[str, str] | None, **popen: Any) -> None:
+        if isinstance(command, str | bytes) or not command:
+            raise ValueError('give the command as a list of words, such as ["python", "train.py"]')
+        if pipes := [name for name in ("stdin", "stdout", "stderr") if popen.get(name) == subprocess.PIPE]:
+            raise ValueError(f"{pipes[0]} cannot be PIPE, which nothing would serve: give a file or a descriptor")
+        self._command = [os.fspath(word) for word in command]
+        self._settings = settings
+        self._env = dict(os.environ if env is None else env)
+        self._popen = popen
+        self._check_program()
+        self.title = os.path.basename(self._command[0])
+        self.process: subprocess.Popen[bytes] | None = None
+        self._listener = Listener()
+        self._refusal: str | None = None
+
+    async def start(self) -> None:
+        try:
+            self._env |= self._injection()
+        except CaptureError as error:
+            self._refusal = f"not profiling: {error}"
+        try:
+            # Descriptors that we inherited go on to the program, as they would from a shell.
+            self.process = subprocess.Popen(self._command, env=self._env, close_fds=False, **self._popen)
+        except OSError as error:
+            status = 127 if isinstance(error, FileNotFoundError) else 126
+            raise LaunchError(f"cannot run {self._command[0]}: {error.strerror}", status) from error
+
+    async def run(self, sink: Sink) -> None:
+        if self._refusal:
+            sink.notify(self._refusal)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._stop_at_exit)
+            await self._listener.run(sink)
+            tasks.cancel_scope.cancel()
+        if self.returncode is not None and not (self._refusal or self._listener.ever_connected):
+            sink.notify(f"{self.title} never used CUDA, so there was nothing to profile")
+
+    @property
+    def returncode(self) -> int | None:
+        return self.process.poll() if self.process else None
+
+    @property
+    def exit_status(self) -> int | None:
+        code = self.returncode
+        return 128 - code if code is not None and code < 0 else code
+
+    async def wait(self) -> None:
+        while self.process and self.returncode is None:
+            await anyio.sleep(_POLL_SECONDS)
+
+    async def terminate(self) -> None:
+        """Ends the program: politely, then not."""
+        if self.process:
+            self.process.terminate()
+            with anyio.move_on_after(_SECONDS_BEFORE_KILL):
+                await self.wait()
+            self.process.kill()
+            await self.wait()
+
+    async def flush(self) -> None:
+        await self._listener.flush()
+
+    async def stop(self, *, hurry: bool) -> None:
+        self._listener.stop()
+
+    def close(self) -> None:
+        self._listener.stop()
+        self._listener.close()
+        if self.process and self.returncode is None:
+            threading.Thread(target=self.process.wait, name="streamprof-reaper", daemon=True).start()
+
+    async def _stop_at_exit(self) -> None:
+        await self.wait()
+        self._listener.stop()
+
+    def _check_program(self) -> None:
+        program = self._command[0]
+        if os.sep not in program:
+            if not shutil.which(program, path=os.pathsep.join(os.get_exec_path(self._env))):
+                raise LaunchError(f"cannot run {program}: no such program on PATH", 127)
+        elif not os.path.exists(path := os.path.join(self._popen.get("cwd") or "", program)):
+            raise LaunchError(f"cannot run {program}: no such file", 127)
+        elif not shutil.which(path):
+            raise LaunchError(f"cannot run {program}: it is not an executable file", 126)
+
+    def _injection(self) -> dict[str, str]:
+        other = self._env.get(_INJECTION)
+        if other and os.path.basename(other) != os.path.basename(library_path()):
+            raise CaptureError(f"{_INJECTION} already names another tool ({other}). Unset it to use streamprof.")
+        require_driver()
+        return {
+            _INJECTION: library_path(),
+            "STREAMPROF_SOCKET": self._listener.path,
+            "STREAMPROF_SETTINGS": "\n".join(self._settings.lines()),
+        }

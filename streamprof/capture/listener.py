@@ -1,0 +1,84 @@
+"""The Unix socket that injected collectors connect to."""
+
+import os
+import select
+import shutil
+import socket
+import tempfile
+
+import anyio
+
+from streamprof.capture.connection import HURRIED_PATIENCE, Connection
+from streamprof.model.source import Sink
+
+# sun_path holds 108 bytes, of which our own folder and file take 31.
+_LONGEST_PARENT = 70
+# How long collectors get to say their last, in seconds. A stopped process never does.
+_FAREWELL = 5.0
+
+
+class Listener:
+    def __init__(self) -> None:
+        parent = tempfile.gettempdir()
+        # Made with mode 0700: no other user can connect.
+        self._folder = tempfile.mkdtemp(
+            prefix="streamprof-", dir=parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp"
+        )
+        self.path = os.path.join(self._folder, "socket")
+        self.ever_connected = False
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.bind(self.path)
+        self._socket.listen(socket.SOMAXCONN)
+        self._socket.setblocking(False)
+        self._connections: set[Connection] = set()
+        self._accepting = anyio.CancelScope()
+
+    async def run(self, sink: Sink) -> None:
+        """Reads from every collector that connects, until `stop`. Any that are still running then stop tracing."""
+        async with anyio.create_task_group() as readers:
+            with self._accepting:
+                while True:
+                    await anyio.wait_readable(self._socket)
+                    while connection := self._accept():
+                        readers.start_soon(self._read, connection, sink)
+            while connection := self._accept():
+                readers.start_soon(self._read, connection, sink)
+            for connection in self._connections:
+                connection.stop(HURRIED_PATIENCE)
+            readers.cancel_scope.deadline = anyio.current_time() + _FAREWELL
+        if readers.cancel_scope.cancelled_caught:
+            sink.notify("a traced process did not answer when tracing stopped, so its last events are missing")
+
+    async def flush(self) -> None:
+        # A process may have connected, and worked, since the loop last looked.
+        waiting = select.poll()
+        while not self._accepting.cancel_called:
+            waiting.register(self._socket, select.POLLIN)
+            if not waiting.poll(0):
+                break
+            await anyio.sleep(0.001)
+        async with anyio.create_task_group() as flushes:
+            for connection in self._connections:
+                flushes.start_soon(connection.flush)
+
+    def stop(self) -> None:
+        self._accepting.cancel()
+
+    def close(self) -> None:
+        for connection in self._connections:
+            connection.close()
+        self._socket.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _accept(self) -> Connection | None:
+        try:
+            connection = Connection(self._socket.accept()[0])
+        except BlockingIOError:
+            return None
+        self.ever_connected = True
+        self._connections.add(connection)
+        return connection
+
+    async def _read(self, connection: Connection, sink: Sink) -> None:
+        await connection.run(sink)
+        self._connections.remove(connection)

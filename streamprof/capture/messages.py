@@ -1,0 +1,87 @@
+"""Parses the collector's messages into tables of records. No I/O.
+
+A message is a run of sections, each a 32-bit tag, a 32-bit length and a payload. The first describes the record
+layouts (native/records.h). After that, a string table is followed by the records whose text fields point into it.
+"""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamprof.model.batch import Texts
+from streamprof.model.columns import Array
+from streamprof.model.errors import CaptureError
+
+MAX_MESSAGE_BYTES = 64 << 20
+
+_GREETING = "streamprof 1"
+_SECTION = struct.Struct("=II")
+_LAYOUTS, _STRINGS = 0, 1
+
+
+@dataclass(frozen=True)
+class Table:
+    """Records of one type."""
+
+    name: str
+    length: int
+    columns: dict[str, Array | Texts]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        cells = [(data.decoded() if isinstance(data, Texts) else data).tolist() for data in self.columns.values()]
+        return (dict(zip(self.columns, row, strict=True)) for row in zip(*cells, strict=True))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    name: str
+    dtype: np.dtype[Any]
+    text_fields: frozenset[str]
+
+
+class MessageParser:
+    def __init__(self) -> None:
+        self._layouts: dict[int, _Layout] = {}
+
+    def parse(self, message: bytes | bytearray) -> list[Table]:
+        try:
+            return list(self._tables(memoryview(message)))
+        except (struct.error, ValueError, LookupError, TypeError) as error:
+            raise CaptureError(f"a traced process sent a damaged message ({error!r}), and is no longer traced") from error
+
+    def _tables(self, rest: memoryview) -> Iterator[Table]:
+        strings: list[str] = []
+        while rest:
+            tag, size = _SECTION.unpack_from(rest)
+            payload, rest = rest[_SECTION.size :][:size], rest[_SECTION.size + size :]
+            if len(payload) < size:
+                raise ValueError("a section is cut short")
+            if tag == _LAYOUTS:
+                self._learn(str(payload, "ascii"))
+            elif tag == _STRINGS:
+                strings = str(payload, "utf-8", "backslashreplace").split("\0")
+            else:
+                layout = self._layouts[tag]
+                records = np.frombuffer(payload, layout.dtype)
+                columns = {
+                    name: Texts(records[name], strings).compacted() if name in layout.text_fields else records[name]
+                    for name in layout.dtype.names or ()
+                }
+                yield Table(layout.name, len(records), columns)
+
+    def _learn(self, description: str) -> None:
+        greeting, *lines = description.splitlines()
+        if greeting != _GREETING:
+            raise CaptureError(
+                f"the collector speaks {greeting!r}, not {_GREETING!r}. "
+                "streamprof was upgraded while it ran: start it again."
+            )
+        for line in lines:
+            tag, name, *fields = line.split()
+            types = dict(field.split(":") for field in fields)
+            dtype = np.dtype([(field, "uint32" if c == "Text" else c.removesuffix("_t")) for field, c in types.items()])
+            texts = frozenset(field for field, c in types.items() if c == "Text")
+            self._layouts[int(tag)] = _Layout(name, dtype, texts)

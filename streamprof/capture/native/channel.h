@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "clock.h"
+#include "queue.h"
+
+namespace streamprof {
+
+// The socket to the reader. Frames go out as messages, each a 32-bit length and then sections; commands come back
+// as lines of text. Nothing here waits longer than it is told to, and only one thread uses it.
+class Channel {
+ public:
+  // Takes over a connected socket.
+  explicit Channel(int socket);
+  ~Channel();
+  Channel(const Channel&) = delete;
+
+  // Returns a socket connected to the path, or -1.
+  static int connect_to(const char* path);
+
+  void post(Frame frame);
+  // For frames from a queue, which the budget has already been charged for.
+  void post_drained(std::deque<Frame> frames);
+
+  // Sends what the reader will take, until the deadline or until commands arrive, which it returns.
+  std::vector<std::string> exchange(Steady::time_point deadline);
+
+  // Sends all that is posted, unless the reader takes nothing for as long as `patience`.
+  void send_all(Millis patience);
+
+  bool idle() const { return outbox_.empty() && sent_ == message_.size(); }
+  bool connected() const { return connected_; }
+  int descriptor() const { return socket_; }
+
+ private:
+  bool wait(short events, Steady::time_point deadline);
+  void next_message();
+  void send_some();
+  std::vector<std::string> receive();
+
+  int socket_;
+  bool connected_ = true;
+  std::deque<Frame> outbox_;
+  std::string message_;
+  size_t sent_ = 0;
+  std::string input_;
+};
+
+}  // namespace streamprof

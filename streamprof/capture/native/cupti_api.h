@@ -1,0 +1,42 @@
+// CUPTI's functions, looked up at run time so that one binary serves every supported version.
+//
+// This is compiled against NVIDIA's CUPTI and CUDA headers. The disclaimer and the U.S. Government End Users notice
+// that they require follow.
+//
+// NOTWITHSTANDING ANY TERMS OR CONDITIONS TO THE CONTRARY IN THE LICENSE AGREEMENT, NVIDIA MAKES NO REPRESENTATION
+// ABOUT THE SUITABILITY OF THESE LICENSED DELIVERABLES FOR ANY PURPOSE. IT IS PROVIDED "AS IS" WITHOUT EXPRESS OR
+// IMPLIED WARRANTY OF ANY KIND. The whole text of both is in NOTICE, at the top of the project.
+#pragma once
+
+#include <cupti.h>
+
+#include <string>
+#include <vector>
+
+namespace streamprof {
+
+#define CUPTI_FUNCTIONS(F)                                                                        \
+  F(GetVersion) F(GetResultString) F(Subscribe) F(Unsubscribe) F(EnableCallback)                  \
+  F(GetCallbackName) F(GetDeviceId) F(ActivityRegisterCallbacks) F(ActivitySetAttribute)          \
+  F(ActivityEnable) F(ActivityDisable) F(ActivityFlushAll) F(ActivityGetNextRecord)               \
+  F(ActivityGetNumDroppedRecords)
+
+struct Cupti {
+#define POINTER(name) decltype(&cupti##name) name = nullptr;
+  CUPTI_FUNCTIONS(POINTER)
+#undef POINTER
+  std::string path;
+  uint32_t version = 0;
+};
+
+// Loads libcupti, once, or throws an error that names the fix. `package_dirs` are the program's Python package
+// folders, where they are known.
+void load_cupti(const std::vector<std::string>& package_dirs);
+
+// Valid once load_cupti has returned.
+const Cupti& cupti();
+
+// Throws unless the result is success. `doing` completes "CUPTI failed to ...".
+void check(CUptiResult result, const char* doing);
+
+}  // namespace streamprof

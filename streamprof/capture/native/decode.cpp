@@ -1,0 +1,130 @@
+// From CUPTI 12.4 on, records only grow at the end. Reading them through the structs of 12.4 is therefore right for
+// every supported version.
+#include "decode.h"
+
+#include <string>
+
+#include "queue.h"
+
+namespace streamprof {
+namespace {
+
+const char* direction_name(uint8_t kind) {
+  switch (kind) {
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOD: return "HtoD";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOH: return "DtoH";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOA: return "HtoA";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_ATOH: return "AtoH";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_ATOA: return "AtoA";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_ATOD: return "AtoD";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOA: return "DtoA";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOD: return "DtoD";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOH: return "HtoH";
+    case CUPTI_ACTIVITY_MEMCPY_KIND_PTOP: return "PtoP";
+    default: return "unknown";
+  }
+}
+
+// How a kind of memory is spelt in a field, and in an event's name, which follows torch.profiler.
+struct MemoryName {
+  const char* field;
+  const char* title;
+};
+
+MemoryName memory_name(unsigned kind) {
+  switch (kind) {
+    case CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE: return {"pageable", "Pageable"};
+    case CUPTI_ACTIVITY_MEMORY_KIND_PINNED: return {"pinned", "Pinned"};
+    case CUPTI_ACTIVITY_MEMORY_KIND_DEVICE: return {"device", "Device"};
+    case CUPTI_ACTIVITY_MEMORY_KIND_ARRAY: return {"array", "Array"};
+    case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED: return {"managed", "Managed"};
+    case CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC: return {"device_static", "Device Static"};
+    case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC: return {"managed_static", "Managed Static"};
+    default: return {"unknown", "Unknown"};
+  }
+}
+
+// Enqueues a record with the fields that all GPU work has, after `fill` has set the rest.
+template <class Record, class Activity, class Fill>
+void push_work(const Activity& in, Fill fill) {
+  queues().gpu.push(in.start, in.end, [&](Frame& frame) {
+    Record out{};
+    out.start_ns = in.start;
+    out.end_ns = in.end;
+    out.device = in.deviceId;
+    out.context = in.contextId;
+    out.stream = in.streamId;
+    out.correlation_id = in.correlationId;
+    out.graph_id = in.graphId;
+    out.graph_node_id = in.graphNodeId;
+    fill(out, frame);
+    return out;
+  });
+}
+
+void decode_kernel(const CUpti_ActivityKernel9& in) {
+  push_work<KernelRecord>(in, [&](KernelRecord& out, Frame& frame) {
+    out.name = frame.text(in.name);
+    out.grid_x = in.gridX;
+    out.grid_y = in.gridY;
+    out.grid_z = in.gridZ;
+    out.block_x = in.blockX;
+    out.block_y = in.blockY;
+    out.block_z = in.blockZ;
+    out.registers = in.registersPerThread;
+    out.static_shared_bytes = in.staticSharedMemory;
+    out.dynamic_shared_bytes = in.dynamicSharedMemory;
+  });
+}
+
+template <class Activity>
+void decode_copy(const Activity& in, int32_t src_device, int32_t dst_device) {
+  push_work<MemcpyRecord>(in, [&](MemcpyRecord& out, Frame& frame) {
+    const char* direction = direction_name(in.copyKind);
+    MemoryName src = memory_name(in.srcKind), dst = memory_name(in.dstKind);
+    out.name = frame.text(std::string("Memcpy ") + direction + " (" + src.title + " -> " + dst.title + ")");
+    out.bytes = in.bytes;
+    out.direction = frame.text(direction);
+    out.src_memory = frame.text(src.field);
+    out.dst_memory = frame.text(dst.field);
+    out.src_device = src_device;
+    out.dst_device = dst_device;
+  });
+}
+
+void decode_local_copy(const CUpti_ActivityMemcpy5& in) {
+  std::string_view direction = direction_name(in.copyKind);
+  auto device_at = [&](char end) { return end == 'D' || end == 'A' ? static_cast<int32_t>(in.deviceId) : -1; };
+  decode_copy(in, device_at(direction.front()), device_at(direction.back()));
+}
+
+void decode_peer_copy(const CUpti_ActivityMemcpyPtoP4& in) { decode_copy(in, in.srcDeviceId, in.dstDeviceId); }
+
+void decode_set(const CUpti_ActivityMemset4& in) {
+  push_work<MemsetRecord>(in, [&](MemsetRecord& out, Frame& frame) {
+    MemoryName memory = memory_name(in.memoryKind);
+    out.name = frame.text(std::string("Memset (") + memory.title + ")");
+    out.bytes = in.bytes;
+    out.value = in.value;
+    out.memory = frame.text(memory.field);
+  });
+}
+
+template <class Activity>
+void as(const CUpti_Activity& record, void (*decoder)(const Activity&)) {
+  decoder(reinterpret_cast<const Activity&>(record));
+}
+
+}  // namespace
+
+void decode(const CUpti_Activity& record) noexcept {
+  switch (record.kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return as(record, decode_kernel);
+    case CUPTI_ACTIVITY_KIND_MEMCPY: return as(record, decode_local_copy);
+    case CUPTI_ACTIVITY_KIND_MEMCPY2: return as(record, decode_peer_copy);
+    case CUPTI_ACTIVITY_KIND_MEMSET: return as(record, decode_set);
+    default: return;
+  }
+}
+
+}  // namespace streamprof

@@ -1,0 +1,63 @@
+#include "driver.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <stdexcept>
+
+namespace streamprof {
+namespace {
+
+void* driver() {
+  static void* handle = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  return handle;
+}
+
+template <class Function, class... Arguments>
+bool call(const char* name, Arguments... arguments) {
+  auto function = reinterpret_cast<Function*>(driver() ? dlsym(driver(), name) : nullptr);
+  return function && function(arguments...) == CUDA_SUCCESS;
+}
+#define SUCCEEDS(function, ...) call<decltype(function)>(#function, __VA_ARGS__)
+
+// As nvidia-smi prints it.
+std::string format_uuid(const CUuuid& uuid) {
+  std::string text = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    char digits[3];
+    std::snprintf(digits, sizeof digits, "%02x", static_cast<unsigned char>(uuid.bytes[i]));
+    text += digits;
+  }
+  return text;
+}
+
+}  // namespace
+
+int driver_major_version() {
+  int version = 0;
+  if (!SUCCEEDS(cuDriverGetVersion, &version)) {
+    throw std::runtime_error(
+        "no NVIDIA driver was found (libcuda.so.1 did not load). Install the driver or, in a container, "
+        "pass the GPU in (docker run --gpus all).");
+  }
+  return version / 1000;
+}
+
+bool describe_devices(Frame& frame) {
+  int count = 0;
+  if (!SUCCEEDS(cuDeviceGetCount, &count)) return false;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice device;
+    CUuuid uuid;
+    char name[256] = "";
+    if (SUCCEEDS(cuDeviceGet, &device, ordinal) && SUCCEEDS(cuDeviceGetUuid_v2, &uuid, device) &&
+        SUCCEEDS(cuDeviceGetName, name, static_cast<int>(sizeof name), device)) {
+      frame.add(DeviceRecord{ordinal, frame.text(format_uuid(uuid)), frame.text(name)});
+    }
+  }
+  return true;
+}
+
+}  // namespace streamprof

@@ -1,0 +1,14 @@
+// The few things that are asked of the CUDA driver. None of them initialises CUDA or creates a context.
+#pragma once
+
+#include "frame.h"
+
+namespace streamprof {
+
+// The newest major version of CUDA that the driver runs. Throws if there is no driver.
+int driver_major_version();
+
+// Adds a record for each GPU that the process sees. Returns false if the program has not initialised CUDA yet.
+bool describe_devices(Frame& frame);
+
+}  // namespace streamprof

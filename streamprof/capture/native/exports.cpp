@@ -1,0 +1,44 @@
+// The library's entry points.
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <stdexcept>
+
+#include "channel.h"
+#include "driver.h"
+#include "process.h"
+
+extern "C" {
+
+// Called by the CUDA driver, inside cuInit, when CUDA_INJECTION64_PATH names this library. It always reports success:
+// a program that cannot be profiled must still run.
+int InitializeInjection() {
+  const char* path = getenv("STREAMPROF_SOCKET");
+  const char* settings = getenv("STREAMPROF_SETTINGS");
+  int socket = path ? streamprof::Channel::connect_to(path) : -1;
+  if (socket >= 0) streamprof::start_capture(socket, settings ? settings : "");
+  return 1;
+}
+
+// Starts tracing this process into a connected socket, which the collector now owns. If it returns false, the reason
+// is waiting in the socket.
+bool streamprof_start(int socket, const char* settings) { return streamprof::start_capture(socket, settings); }
+
+// Returns false, and writes the reason, if there is no CUDA driver.
+bool streamprof_find_driver(char* reason, size_t size) {
+  try {
+    streamprof::driver_major_version();
+    return true;
+  } catch (const std::exception& error) {
+    std::strncpy(reason, error.what(), size - 1);
+    return false;
+  }
+}
+
+// libstdc++'s spelling of a mangled name, or null. The caller passes it to streamprof_free.
+char* streamprof_demangle(const char* name) { return abi::__cxa_demangle(name, nullptr, nullptr, nullptr); }
+
+void streamprof_free(void* pointer) { std::free(pointer); }
+
+}  // extern "C"

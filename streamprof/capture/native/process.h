@@ -1,0 +1,15 @@
+// The collector's place in the host process: its one thread, and what happens at fork and at exit.
+#pragma once
+
+#include <string_view>
+
+namespace streamprof {
+
+// Starts tracing into a connected socket, which it takes over. On failure it tells the reader why, and returns false.
+bool start_capture(int socket, std::string_view settings) noexcept;
+
+// True in a child forked after tracing began. The collector's thread does not exist there, its locks may be held, and
+// what is queued belongs to the parent.
+bool is_forked_child() noexcept;
+
+}  // namespace streamprof

@@ -1,0 +1,51 @@
+#include "queue.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "clock.h"
+
+namespace streamprof {
+
+void Queue::drop(int64_t start_ns, int64_t end_ns) noexcept {
+  if (start_ns <= 0 || end_ns < start_ns) start_ns = end_ns = now_ns();
+  if (dropped_.count++ == 0 || start_ns < dropped_.start_ns) dropped_.start_ns = start_ns;
+  if (end_ns > dropped_.end_ns) dropped_.end_ns = end_ns;
+}
+
+void Queue::drain(std::deque<Frame>& out) {
+  std::deque<Frame> frames;
+  LossRecord loss;
+  {
+    std::lock_guard lock(mutex_);
+    frames.swap(frames_);
+    loss = std::exchange(dropped_, {});
+  }
+  if (loss.count != 0) {
+    Frame& frame = frames.emplace_back();
+    loss.name = frame.text("queue");
+    frame.add(loss);
+    budget_.used += frame.bytes();
+  }
+  std::move(frames.begin(), frames.end(), std::back_inserter(out));
+}
+
+void Queue::open() {
+  std::lock_guard lock(mutex_);
+  frames_.clear();
+  dropped_ = {};
+  open_ = true;
+}
+
+void Queue::close() {
+  std::lock_guard lock(mutex_);
+  open_ = false;
+}
+
+Queues& queues() {
+  static auto* instance = new Queues;
+  return *instance;
+}
+
+}  // namespace streamprof

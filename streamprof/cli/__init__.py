@@ -1,0 +1,44 @@
+"""The `streamprof` command: one file for each subcommand."""
+
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from streamprof import LaunchError, StreamprofError
+from streamprof.cli.demo import demo
+from streamprof.cli.doctor import doctor
+from streamprof.cli.messages import SayHandler, say
+from streamprof.cli.run import run
+from streamprof.cli.view import view
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Everything from the program's name on belongs to the program, with or without "--".
+app.command(context_settings={"allow_interspersed_args": False})(run)
+app.command()(view)
+app.command()(demo)
+app.command()(doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"streamprof {version('streamprof')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """See what a CUDA program is doing while it runs."""
+
+
+def main() -> None:
+    logging.getLogger("streamprof").addHandler(SayHandler())
+    try:
+        app(prog_name="streamprof")
+    except StreamprofError as error:
+        say(str(error))
+        sys.exit(error.exit_status if isinstance(error, LaunchError) else 1)

@@ -1,0 +1,39 @@
+"""`streamprof demo`."""
+
+import math
+from importlib.resources import files
+from typing import Annotated
+
+import anyio
+import typer
+
+import streamprof
+from streamprof.cli.checks import examine, frame_loop
+from streamprof.cli.messages import say
+from streamprof.cli.run import run_program
+from streamprof.cli.serving import LOOPBACK, AllowHost, Host, Port, Serving, Token, serve_until_interrupted
+
+
+def demo(
+    seconds: Annotated[float | None, typer.Option(min=0, help="Stop after this long.", show_default="at Ctrl-C")] = None,
+    replay: Annotated[bool, typer.Option("--replay", help="Replay the recording even if there is a GPU.")] = False,
+    host: Host = LOOPBACK,
+    port: Port = None,
+    token: Token = None,
+    allow_host: AllowHost = None,
+) -> None:
+    """Watch a small workload: live where there is a GPU, and a replay of a real run elsewhere."""
+    raise typer.Exit(anyio.run(_demo, Serving(host, port, token, allow_host), seconds, replay))
+
+
+async def _demo(serving: Serving, seconds: float | None, replay: bool) -> int:
+    if not replay:
+        failures = [check async for check in examine() if not check.passed]
+        if not failures:
+            say("running the frame loop live. Ctrl-C stops it.")
+            return await run_program(frame_loop("--seconds", str(math.inf if seconds is None else seconds)), serving)
+        say(f"cannot run live: {failures[0].detail}")
+    say("this is a replay, in a loop, of the frame loop as recorded on a real GPU. Ctrl-C stops it.")
+    async with streamprof.open(str(files("streamprof.cli") / "frame_loop.arrows"), replay=True) as profiler:
+        await serve_until_interrupted(profiler, serving, seconds)
+    return 0

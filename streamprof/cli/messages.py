@@ -1,0 +1,24 @@
+"""streamprof's own words. They go to standard error, because standard output is the program's."""
+
+import logging
+import sys
+from contextlib import suppress
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that a name cannot steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(message: str) -> None:
+    # A closed terminal is no reason to disturb the job.
+    with suppress(OSError):
+        if sys.stderr:
+            sys.stderr.write(f"streamprof: {printable(message)}\n")
+            sys.stderr.flush()
+
+
+class SayHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for line in self.format(record).splitlines() if record.exc_info else [record.getMessage()]:
+            say(line)

@@ -1,0 +1,69 @@
+"""What the commands that serve have in common."""
+
+import signal
+from dataclasses import dataclass
+from typing import Annotated
+
+import anyio
+import typer
+
+from streamprof import Profiler, ServeError, StreamprofError
+from streamprof.cli.messages import say
+
+LOOPBACK = "127.0.0.1"
+# A fixed port keeps an SSH tunnel working from run to run.
+USUAL_PORT = 7878
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[
+    int | None,
+    typer.Option(min=0, max=65535, help="The port; 0 is any free one.", show_default=f"{USUAL_PORT} if it is free"),
+]
+Token = Annotated[
+    str | None,
+    typer.Option(
+        help="The secret that clients must give. Other users can read a command line: prefer STREAMPROF_TOKEN.",
+        show_default="random",
+    ),
+]
+AllowHost = Annotated[
+    list[str] | None, typer.Option(help="Another name by which browsers reach the server, such as a proxy's.")
+]
+
+
+@dataclass(frozen=True)
+class Serving:
+    host: str
+    port: int | None
+    token: str | None
+    allow_hosts: list[str] | None
+
+    async def start(self, profiler: Profiler) -> None:
+        try:
+            url = await self._serve(profiler, USUAL_PORT if self.port is None else self.port)
+        except ServeError:
+            if self.port is not None:
+                raise
+            url = await self._serve(profiler, 0)
+        say(f"dashboard at {url}")
+
+    async def _serve(self, profiler: Profiler, port: int) -> str:
+        return await profiler.serve(self.host, port, token=self.token, allow_hosts=self.allow_hosts or ())
+
+
+async def serve_until_interrupted(profiler: Profiler, serving: Serving, seconds: float | None = None) -> None:
+    """Ends at Ctrl-C or SIGTERM, or when the time is up. If the source fails, what it gave is still served."""
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        await serving.start(profiler)
+        async with anyio.create_task_group() as tasks:
+
+            async def watch() -> None:
+                try:
+                    await profiler.wait()
+                except StreamprofError as failure:
+                    say(str(failure))
+
+            tasks.start_soon(watch)
+            with anyio.move_on_after(seconds):
+                await anext(signals)
+            tasks.cancel_scope.cancel()

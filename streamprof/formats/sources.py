@@ -1,0 +1,112 @@
+"""Recordings as sources: read as fast as subscribers take them, or replayed at their own pace."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import anyio
+import numpy as np
+
+from streamprof.model.batch import Batch, merge_by_kind
+from streamprof.model.errors import RecordingError
+from streamprof.model.events import Event, Process
+from streamprof.model.source import Mode, Sink, Source
+
+if TYPE_CHECKING:
+    from streamprof.formats.reader import RecordingReader
+
+_REPLAY_STEP_NS = 20_000_000
+_MAX_REPLAY_EVENTS = 2_000_000
+
+
+class RecordingSource(Source):
+    mode: Mode = "file"
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.title = os.path.basename(path)
+        self._path = path
+        self._reader: RecordingReader | None = None
+        self._running = anyio.CancelScope()
+        self._done = anyio.Event()
+
+    async def start(self) -> None:
+        await anyio.to_thread.run_sync(self._open)
+
+    async def run(self, sink: Sink) -> None:
+        try:
+            with self._running:
+                await self._play(sink)
+        finally:
+            self._done.set()
+
+    async def flush(self) -> None:
+        await self._done.wait()
+
+    async def stop(self, *, hurry: bool) -> None:
+        self._running.cancel()
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+
+    def _open(self) -> None:
+        # pyarrow is slow to import, so that happens on first use and off the loop.
+        from streamprof.formats.reader import RecordingReader
+
+        self._reader = RecordingReader(self._path)
+
+    async def _play(self, sink: Sink) -> None:
+        assert self._reader
+        batches = iter(self._reader)
+        while (batch := await anyio.to_thread.run_sync(next, batches, None)) is not None:
+            await sink.publish(batch)
+        for warning in self._reader.warnings:
+            sink.notify(warning)
+
+
+class ReplaySource(RecordingSource):
+    """Plays a recording round and round, with its times moved to the present."""
+
+    mode = "replay"
+
+    async def flush(self) -> None:
+        """Nothing is ever in flight."""
+
+    def _open(self) -> None:
+        super()._open()
+        assert self._reader
+        batches: list[Batch[Event]] = []
+        events = 0
+        for batch in self._reader:
+            batches.append(batch)
+            if (events := events + len(batch)) > _MAX_REPLAY_EVENTS:
+                raise RecordingError(
+                    f"{self._reader.path} has over {_MAX_REPLAY_EVENTS:,} events, too many to replay from memory. "
+                    "Open it without replay."
+                )
+        merged = merge_by_kind(batches)
+        self._processes = [batch for batch in merged if batch.type is Process]
+        self._batches = [batch.select(batch.timed) for batch in merged if batch.type is not Process]
+        spans = [span for batch in self._batches if (span := batch.span())]
+        if not spans:
+            raise RecordingError(f"{self._reader.path} has no timed events to replay")
+        self._start_ns = min(start for start, _ in spans)
+        self._end_ns = max(end for _, end in spans)
+
+    async def _play(self, sink: Sink) -> None:
+        for batch in self._processes:
+            await sink.publish(batch)
+        while True:
+            shift = time.time_ns() - self._start_ns
+            began = anyio.current_time()
+            for step in range(self._start_ns, self._end_ns + 1, _REPLAY_STEP_NS):
+                await anyio.sleep_until(began + (step + _REPLAY_STEP_NS - self._start_ns) / 1e9)
+                for due in self._ending_in(step):
+                    await sink.publish(due.replace(start_ns=due["start_ns"] + shift, end_ns=due["end_ns"] + shift))
+
+    def _ending_in(self, step: int) -> Iterator[Batch[Event]]:
+        for batch in self._batches:
+            rows = np.flatnonzero((batch["end_ns"] >= step) & (batch["end_ns"] < step + _REPLAY_STEP_NS))
+            if len(rows):
+                yield batch.select(rows)

@@ -1,0 +1,103 @@
+"""The hub: takes batches from a source and offers each to every subscriber."""
+
+import logging
+
+import anyio
+
+from streamprof.hub.mailbox import DEFAULT_CAPACITY, Mailbox, Overflow
+from streamprof.model.batch import Batch, merge_by_kind
+from streamprof.model.events import Event, Loss, Process
+from streamprof.model.filters import Filter
+
+logger = logging.getLogger("streamprof")
+
+_MAX_NOTICES = 100
+_MAX_PROCESSES = 4096
+
+
+class Hub:
+    def __init__(self, *, lossless: bool) -> None:
+        """A lossless hub makes its source wait for full subscribers. Otherwise they drop."""
+        self.lossless = lossless
+        self.lost = 0
+        """Events dropped before they reached the hub."""
+        self.notices: list[str] = []
+        self.processes: dict[tuple[str, int], Process] = {}
+        self.ended = anyio.Event()
+        self.error: Exception | None = None
+        self._mailboxes: list[Mailbox] = []
+        self._demand = anyio.Event()
+
+    def subscribe(
+        self,
+        filter: Filter,
+        capacity: int = DEFAULT_CAPACITY,
+        overflow: Overflow = "drop_oldest",
+        stage: str = "subscription",
+    ) -> Mailbox:
+        """A mailbox that gets what is published from now on, after the latest news of each process."""
+        mailbox = Mailbox(filter, capacity, overflow, stage)
+        if self.processes and (known := filter.apply(Batch.of(list(self.processes.values())))) is not None:
+            mailbox.put(known)
+        if self.ended.is_set():
+            mailbox.end(self.error)
+        else:
+            self._mailboxes = [*(other for other in self._mailboxes if not other.closed), mailbox]
+        return mailbox
+
+    def demand(self) -> None:
+        """Someone wants events. A lossless source waits for this, so that it cannot finish unheard."""
+        self._demand.set()
+
+    async def publish(self, batch: Batch[Event]) -> None:
+        if self.lossless:
+            await self._demand.wait()
+        mailboxes = self._mailboxes
+        if batch.type is Loss:
+            self.lost += int(batch["count"].sum())
+        elif batch.type is Process:
+            self._remember(batch)
+        for mailbox in mailboxes:
+            if mailbox.closed or (part := mailbox.filter.apply(batch)) is None:
+                continue
+            if self.lossless:
+                await mailbox.put_waiting(part)
+            else:
+                mailbox.put(part)
+
+    def notify(self, message: str) -> None:
+        if message not in self.notices and len(self.notices) < _MAX_NOTICES:
+            self.notices.append(message)
+            logger.warning("%s", message)
+
+    def end(self, error: Exception | None = None) -> None:
+        if not self.ended.is_set():
+            self.error = error
+            self.ended.set()
+            for mailbox in self._mailboxes:
+                mailbox.end(error)
+            self._mailboxes = []
+
+    async def gather(self, mailbox: Mailbox, every: float) -> list[Batch[Event]]:
+        """For subscribers that work in bulk: what arrives within `every` seconds of the next batch, merged.
+
+        It is empty at the end, even one caused by an error, which is for the source's owner to report.
+        """
+        self.demand()
+        try:
+            first = await mailbox.receive()
+        except Exception:
+            return []
+        if first is None:
+            return []
+        with anyio.move_on_after(every):
+            await mailbox.wait_until_filling()
+        return merge_by_kind([first, *iter(mailbox.take, None)])
+
+    def _remember(self, batch: Batch[Event]) -> None:
+        for process in batch:
+            assert isinstance(process, Process)
+            self.processes[process.host, process.pid] = process
+        while len(self.processes) > _MAX_PROCESSES:
+            ended = (key for key, process in self.processes.items() if process.state != "running")
+            del self.processes[next(ended, next(iter(self.processes)))]

@@ -1,0 +1,172 @@
+"""The bounded buffer between the hub and one subscriber."""
+
+import time
+from collections import deque
+from typing import Literal, get_args
+
+import anyio
+
+from streamprof.model.batch import Batch, merge_by_kind
+from streamprof.model.errors import SubscriptionOverflow
+from streamprof.model.events import Event, Loss
+from streamprof.model.filters import Filter
+
+Overflow = Literal["drop_oldest", "drop_newest", "raise"]
+
+DEFAULT_CAPACITY = 500_000
+
+# A batch of one event takes the memory of dozens, so a long run of tiny batches is merged.
+_MERGE_AT = 512
+_MERGED_ROWS = 4096
+
+
+class _Signal:
+    """Wakes every task that is waiting at the time."""
+
+    def __init__(self) -> None:
+        self._event: anyio.Event | None = None
+
+    async def wait(self) -> None:
+        self._event = self._event or anyio.Event()
+        await self._event.wait()
+
+    def wake(self) -> None:
+        if self._event is not None:
+            self._event.set()
+            self._event = None
+
+
+class Mailbox:
+    """Holds at most `capacity` events that passed a filter. Received + lost = passed, always."""
+
+    def __init__(self, filter: Filter, capacity: int, overflow: Overflow, stage: str) -> None:
+        """`stage` is the name that its own drops go by in `Loss` events."""
+        if not isinstance(capacity, int) or capacity < 1:
+            raise ValueError(f"buffer must be a number of events, at least 1, not {capacity!r}")
+        if overflow not in get_args(Overflow):
+            raise ValueError(f"overflow must be one of {', '.join(get_args(Overflow))}, not {overflow!r}")
+        self.filter = filter
+        self.lost = 0
+        self.closed = False
+        self._changed = _Signal()
+        self._capacity = capacity
+        self._overflow = overflow
+        self._stage = stage
+        self._batches: deque[Batch[Event]] = deque()
+        self._size = 0
+        self._merge_at = _MERGE_AT
+        # Losses wait apart from the rest, summed by stage, so that an overflow cannot drop the news of one.
+        self._losses: dict[str, Loss] = {}
+        self._ended = False
+        self._error: Exception | None = None
+
+    @property
+    def _room(self) -> int:
+        return self._capacity - self._size
+
+    def put(self, batch: Batch[Event]) -> None:
+        """Adds a batch that has passed the filter, dropping what does not fit."""
+        if self.closed:
+            return
+        if batch.type is Loss:
+            for loss in batch:
+                assert isinstance(loss, Loss)
+                self._note(loss)
+        elif self._error is not None:
+            self.lost += len(batch)
+        else:
+            self._batches.append(batch)
+            self._size += len(batch)
+            if self._room < 0:
+                self._shed()
+            if len(self._batches) >= self._merge_at:
+                self._batches = deque(merge_by_kind(self._batches, up_to=_MERGED_ROWS))
+                self._merge_at = len(self._batches) + _MERGE_AT
+        self._changed.wake()
+
+    async def put_waiting(self, batch: Batch[Event]) -> None:
+        """Adds a batch that has passed the filter, waiting for room."""
+        for part in batch.split(self._capacity):
+            while self._room < len(part):
+                await self._changed.wait()
+            self.put(part)
+
+    async def wait_until_filling(self) -> None:
+        """Returns when a quarter of the room is taken, or no more will come."""
+        while self._size * 4 < self._capacity and not (self._ended or self.closed):
+            await self._changed.wait()
+
+    def take(self) -> Batch[Event] | None:
+        """The next batch, if one is waiting."""
+        if self._losses:
+            losses, self._losses = self._losses, {}
+            return Batch.of(list(losses.values()))
+        if not self._batches:
+            return None
+        batch = self._batches.popleft()
+        self._size -= len(batch)
+        self._changed.wake()
+        return batch
+
+    async def receive(self) -> Batch[Event] | None:
+        """The next batch, or None at the end. Raises what ended the stream, once all before it has been taken."""
+        await anyio.lowlevel.checkpoint()
+        while (batch := self.take()) is None:
+            if self._error is not None:
+                raise self._error
+            if self._ended or self.closed:
+                return None
+            await self._changed.wait()
+        return batch
+
+    def end(self, error: Exception | None = None) -> None:
+        """No more will come. What is waiting can still be taken."""
+        self._ended = True
+        self._error = self._error or error
+        self._changed.wake()
+
+    def close(self) -> None:
+        """The subscriber has gone."""
+        self.closed = True
+        self._batches.clear()
+        self._losses.clear()
+        self._size = 0
+        self._changed.wake()
+
+    def _shed(self) -> None:
+        oldest = self._overflow == "drop_oldest"
+        while self._room < 0:
+            dropped = self._batches.popleft() if oldest else self._batches.pop()
+            if (spared := len(dropped) + self._room) > 0:
+                cut = len(dropped) - spared if oldest else spared
+                head, tail = dropped.select(slice(cut)), dropped.select(slice(cut, None))
+                if oldest:
+                    dropped = head
+                    self._batches.appendleft(tail)
+                else:
+                    dropped = tail
+                    self._batches.append(head)
+            self._size -= len(dropped)
+            self._count_lost(dropped)
+        if self._overflow == "raise":
+            self._error = SubscriptionOverflow(
+                f"the subscriber fell more than {self._capacity} events behind. "
+                "Give it a larger buffer, a narrower filter, or batches() in place of events()."
+            )
+
+    def _count_lost(self, batch: Batch[Event]) -> None:
+        self.lost += len(batch)
+        if self.filter.wants_losses:
+            start, end = batch.span() or (time.time_ns(),) * 2
+            self._note(Loss(self._stage, start, end, count=len(batch)))
+
+    def _note(self, loss: Loss) -> None:
+        if (earlier := self._losses.get(loss.name)) is not None:
+            loss = Loss(
+                loss.name,
+                min(earlier.start_ns, loss.start_ns),
+                max(earlier.end_ns, loss.end_ns),
+                pid=loss.pid if loss.pid == earlier.pid else -1,
+                count=earlier.count + loss.count,
+            )
+        self._losses[loss.name] = loss

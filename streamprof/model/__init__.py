@@ -1,0 +1,1 @@
+"""Events, batches of them, and filters. Imports nothing else of streamprof's."""

@@ -1,0 +1,201 @@
+"""Batches: the form in which events travel."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from streamprof.model.columns import Array, Field, columns_of, compact, fields_of, intern
+from streamprof.model.events import Event
+
+if TYPE_CHECKING:
+    import pyarrow
+
+E = TypeVar("E", bound=Event)
+E_co = TypeVar("E_co", bound=Event, covariant=True)
+
+# Events are built this many at a time, so that iterating a large batch neither stalls the loop nor fills memory.
+_BUILD_ROWS = 2048
+
+
+class Texts(NamedTuple):
+    """A column of strings: row i is `values[codes[i]]`."""
+
+    codes: Array
+    values: Sequence[str]
+
+    def compacted(self) -> "Texts":
+        return Texts(*compact(self.codes, self.values))
+
+    def decoded(self) -> Array:
+        return np.array(self.values, object)[self.codes]
+
+
+class Batch(Generic[E_co]):
+    """Events of one kind, as read-only numpy columns.
+
+    A batch holds its own strings, so it means the same whatever was lost before it.
+    """
+
+    __slots__ = ("_columns", "_length", "type")
+
+    def __init__(self, type: type[E_co], length: int, columns: Mapping[str, Any]) -> None:
+        """Each column is an array, `Texts`, or one value for every row. A missing one has its field's default."""
+        self.type = type
+        self._length = length
+        self._columns: dict[str, Any] = {}
+        for name, column in columns_of(type).items():
+            data = columns.get(name, column.default)
+            if column.is_text:
+                data = Texts(np.zeros(length, column.dtype), [data]) if isinstance(data, str) else data
+                data.codes.flags.writeable = False
+            else:
+                data = np.full(length, data, column.dtype) if np.isscalar(data) else data
+                data = np.ascontiguousarray(data, column.dtype)
+                data.flags.writeable = False
+            self._columns[name] = data
+
+    @staticmethod
+    def of(events: Sequence[E]) -> "Batch[E]":
+        """A batch of one or more events of the same kind."""
+        kind = type(events[0])
+        columns: dict[str, Any] = {}
+        for field in fields_of(kind):
+            rows = [field.cells(getattr(event, field.name)) for event in events]
+            for name, cells in zip(field.column_names, zip(*rows, strict=True), strict=True):
+                if columns_of(kind)[name].is_text:
+                    table: dict[str, int] = {}
+                    columns[name] = Texts(intern(table, cells), list(table))
+                else:
+                    columns[name] = np.array(cells)
+        return Batch(kind, len(events), columns)
+
+    @staticmethod
+    def concat(batches: Sequence["Batch[E]"]) -> "Batch[E]":
+        """One batch from one or more of the same kind."""
+        if len(batches) == 1:
+            return batches[0]
+        columns: dict[str, Any] = {}
+        for name, column in columns_of(batches[0].type).items():
+            parts = [batch._columns[name] for batch in batches]
+            if column.is_text:
+                table: dict[str, int] = {}
+                codes = np.concatenate([intern(table, part.values)[part.codes] for part in parts])
+                columns[name] = Texts(codes, list(table))
+            else:
+                columns[name] = np.concatenate(parts)
+        return Batch(batches[0].type, sum(map(len, batches)), columns)
+
+    @property
+    def kind(self) -> str:
+        return self.type.kind
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self._columns)
+
+    @property
+    def timed(self) -> Array:
+        """`Event.timed` for each row."""
+        timed: Array = (self["start_ns"] > 0) & (self["end_ns"] >= self["start_ns"])
+        return timed
+
+    @property
+    def duration_ns(self) -> Array:
+        """`Event.duration_ns` for each row."""
+        return np.where(self.timed, self["end_ns"] - self["start_ns"], 0)
+
+    def span(self) -> tuple[int, int] | None:
+        """The first start and the last end of the timed events, if there are any."""
+        timed = self.timed
+        return (int(self["start_ns"][timed].min()), int(self["end_ns"][timed].max())) if timed.any() else None
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __repr__(self) -> str:
+        return f"<Batch of {self._length} {self.kind} events>"
+
+    def __getitem__(self, name: str) -> Array:
+        """A column. One of strings comes as an array of objects; `texts` is the fast way to those."""
+        if name == "duration_ns":
+            return self.duration_ns
+        if name not in self._columns:
+            raise KeyError(f"a {self.kind} batch has no column {name!r}; it has {', '.join(self._columns)}")
+        data: Array | Texts = self._columns[name]
+        return data.decoded() if isinstance(data, Texts) else data
+
+    def texts(self, name: str) -> Texts:
+        """A column of strings, as codes and the strings that they stand for."""
+        data = self._columns[name]
+        if not isinstance(data, Texts):
+            raise TypeError(f"column {name!r} holds numbers: use batch[{name!r}]")
+        return data
+
+    def select(self, rows: Array | slice) -> "Batch[E_co]":
+        """The rows picked by a mask, by positions or by a slice, sharing no memory with the rest."""
+        positions = np.arange(self._length)[rows]
+        columns = {
+            name: Texts(data.codes[positions], data.values).compacted()
+            if isinstance(data, Texts)
+            else data[positions]
+            for name, data in self._columns.items()
+        }
+        return Batch(self.type, len(positions), columns)
+
+    def split(self, rows: int) -> Iterator["Batch[E_co]"]:
+        """The same events in batches of at most `rows`."""
+        if self._length <= rows:
+            yield self
+        else:
+            yield from (self.select(slice(start, start + rows)) for start in range(0, self._length, rows))
+
+    def replace(self, **columns: Any) -> "Batch[E_co]":
+        return Batch(self.type, self._length, self._columns | columns)
+
+    def __iter__(self) -> Iterator[E_co]:
+        for start in range(0, self._length, _BUILD_ROWS):
+            rows = slice(start, start + _BUILD_ROWS)
+            yield from map(self.type, *(self._values(field, rows) for field in fields_of(self.type)))
+
+    def _values(self, field: Field, rows: slice) -> Iterable[Any]:
+        if field.form == "dim3":
+            return zip(*(self._columns[name][rows].tolist() for name in field.column_names), strict=True)
+        data = self._columns[field.name]
+        if field.form == "number":
+            numbers: list[Any] = data[rows].tolist()
+            return numbers
+        texts = map(data.values.__getitem__, data.codes[rows].tolist())
+        return texts if field.form == "text" else map(msgspec.json.Decoder(field.type).decode, texts)
+
+    def to_arrow(self) -> "pyarrow.RecordBatch":
+        """The columns, after one for `kind`, with strings dictionary-encoded."""
+        import pyarrow as pa
+
+        columns = {"kind": Texts(np.zeros(self._length, np.int32), [self.kind])} | self._columns
+        return pa.record_batch(
+            {
+                name: pa.DictionaryArray.from_arrays(data.codes, pa.array(data.values, pa.string()))
+                if isinstance(data, Texts)
+                else data
+                for name, data in columns.items()
+            }
+        )
+
+
+def merge_by_kind(batches: Iterable[Batch[Event]], up_to: int = 1 << 17) -> list[Batch[Event]]:
+    """The same events, each kind still in order, with small batches merged up to a number of rows.
+
+    Work on batches costs by their number more than by their size.
+    """
+    groups: list[list[Batch[Event]]] = []
+    filling: dict[type[Event], tuple[list[Batch[Event]], int]] = {}
+    for batch in batches:
+        group, rows = filling.get(batch.type, ([], up_to))
+        if rows + len(batch) > up_to or not group:
+            group, rows = [], 0
+            groups.append(group)
+        group.append(batch)
+        filling[batch.type] = group, rows + len(batch)
+    return [Batch.concat(group) for group in groups]

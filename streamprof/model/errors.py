@@ -1,0 +1,33 @@
+"""The exceptions that streamprof raises. Each message names the cause and the fix."""
+
+
+class StreamprofError(Exception):
+    """The base of every error of streamprof's own."""
+
+
+class CaptureError(StreamprofError):
+    """Tracing cannot start: there is no driver or no CUPTI, or something else holds CUPTI."""
+
+
+class LaunchError(StreamprofError):
+    """The program cannot be started. `exit_status` is what a shell would give: 126 or 127."""
+
+    def __init__(self, message: str, exit_status: int) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+
+
+class RecordingError(StreamprofError):
+    """A recording cannot be read or written."""
+
+
+class ServeError(StreamprofError):
+    """The server cannot start."""
+
+
+class SubscriptionOverflow(StreamprofError):
+    """A subscription made with `overflow="raise"` fell behind."""
+
+
+class ClosedError(StreamprofError):
+    """A profiler or a subscription was used after its end."""

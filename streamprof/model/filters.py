@@ -1,0 +1,88 @@
+"""Choosing events by kind and by field."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import TypedDict, Unpack
+
+import numpy as np
+
+from streamprof.model.batch import Batch
+from streamprof.model.columns import Array
+from streamprof.model.events import KINDS, Event, Loss
+
+Ids = int | Collection[int]
+
+
+class Conditions(TypedDict, total=False):
+    """What an event's fields must be. All that are given, and not None, must hold."""
+
+    name: str | re.Pattern[str] | None
+    """Text that the name contains, in any case, or a pattern to search it for."""
+    pid: Ids | None
+    device: Ids | None
+    stream: Ids | None
+    min_duration_ns: float | None
+    max_duration_ns: float | None
+
+
+def resolve_kinds(kinds: Iterable[type[Event] | str]) -> frozenset[type[Event]]:
+    """The concrete event types meant by classes, base classes and `kind` names."""
+    resolved: set[type[Event]] = set()
+    for kind in kinds:
+        base = KINDS.get(kind) if isinstance(kind, str) else kind
+        if not (isinstance(base, type) and issubclass(base, Event)):
+            raise ValueError(f"{kind!r} is not a kind of event; the kinds are {', '.join(KINDS)}")
+        resolved.update(cls for cls in KINDS.values() if issubclass(cls, base))
+    return frozenset(resolved)
+
+
+def _ids(field: str, value: object) -> Array:
+    ids = np.array(list(value) if isinstance(value, Collection) else [value])
+    if ids.size and ids.dtype.kind not in "iu":
+        raise TypeError(f"{field} must be an integer or a collection of integers, not {value!r}")
+    return ids
+
+
+class Filter:
+    """Events of any of the kinds (of every kind, if none is given) that meet all the conditions.
+
+    Losses cannot say what they would have matched, so if `Loss` is among the kinds, all of them pass.
+    """
+
+    def __init__(self, *kinds: type[Event] | str, **conditions: Unpack[Conditions]) -> None:
+        if unknown := conditions.keys() - Conditions.__optional_keys__:
+            known = ", ".join(Conditions.__annotations__)
+            raise TypeError(f"there is no filter {min(unknown)!r}; the filters are {known}")
+        given = {key: value for key, value in conditions.items() if value is not None}
+        self.kinds = resolve_kinds(kinds or [Event])
+        self.wants_losses = Loss in self.kinds and bool(kinds or not given)
+
+        name = given.get("name")
+        if not isinstance(name, str | re.Pattern | None):
+            raise TypeError(f"name must be a string or a compiled pattern, not {name!r}")
+        self._name = re.compile(re.escape(name), re.IGNORECASE) if isinstance(name, str) else name
+        self._ids = {field: _ids(field, given[field]) for field in ("pid", "device", "stream") if field in given}
+        self._durations = (conditions.get("min_duration_ns"), conditions.get("max_duration_ns"))
+        if not all(isinstance(limit, int | float | np.number | None) for limit in self._durations):
+            raise TypeError("min_duration_ns and max_duration_ns must be numbers of nanoseconds")
+
+    def apply(self, batch: Batch[Event]) -> Batch[Event] | None:
+        """The matching part of a batch, or None if that is nothing."""
+        if batch.type is Loss:
+            return batch if self.wants_losses else None
+        if batch.type not in self.kinds:
+            return None
+        keep = np.ones(len(batch), bool)
+        if self._name is not None:
+            codes, names = batch.texts("name")
+            keep &= np.array([self._name.search(name) is not None for name in names], bool)[codes]
+        for field, ids in self._ids.items():
+            keep &= np.isin(batch[field], ids)
+        shortest, longest = self._durations
+        if shortest is not None:
+            keep &= batch.timed & (batch.duration_ns >= shortest)
+        if longest is not None:
+            keep &= batch.timed & (batch.duration_ns <= longest)
+        if not keep.any():
+            return None
+        return batch if keep.all() else batch.select(keep)

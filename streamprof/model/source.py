@@ -1,0 +1,50 @@
+"""What a source of events is, whether a process, a file or a replay."""
+
+from abc import ABC, abstractmethod
+from typing import Literal, Protocol
+
+from streamprof.model.batch import Batch
+from streamprof.model.events import Event
+
+Mode = Literal["live", "file", "replay"]
+
+
+class Sink(Protocol):
+    """Where a source puts what it produces."""
+
+    async def publish(self, batch: Batch[Event]) -> None:
+        """Hands a batch on. Only the reader of a file is ever kept waiting."""
+
+    def notify(self, message: str) -> None:
+        """Tells the user of something that limits what they see."""
+
+
+class Source(ABC):
+    mode: Mode
+    title: str
+    """A short name for people to read. Never a program's arguments, which may hold secrets."""
+
+    @property
+    def exit_status(self) -> int | None:
+        """For a program that has ended, what a shell would report: 128 + N after signal N."""
+        return None
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Gets ready to run, or raises an error that says why it cannot."""
+
+    @abstractmethod
+    async def run(self, sink: Sink) -> None:
+        """Publishes until there is no more or `stop` has taken effect."""
+
+    @abstractmethod
+    async def flush(self) -> None:
+        """Returns once everything that has been set going so far has been published."""
+
+    @abstractmethod
+    async def stop(self, *, hurry: bool) -> None:
+        """Makes `run` publish what remains and return. `hurry` means that the user has given up waiting."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Frees what the source holds, whether or not it ever started."""

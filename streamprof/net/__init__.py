@@ -1,0 +1,1 @@
+"""The server: the dashboard and the event stream."""

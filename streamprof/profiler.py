@@ -1,0 +1,262 @@
+"""`profile()`, `launch()` and `open()`: a source, a hub and their tasks, wired together."""
+
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import IO, Any, TypeVar, Unpack, overload
+
+import anyio
+
+from streamprof.capture.inprocess import ThisProcess
+from streamprof.capture.launcher import Command, Launcher
+from streamprof.capture.settings import Options, Settings
+from streamprof.formats.sources import RecordingSource, ReplaySource
+from streamprof.hub.hub import Hub
+from streamprof.hub.mailbox import DEFAULT_CAPACITY, Overflow
+from streamprof.hub.subscription import Subscription
+from streamprof.model.batch import Batch
+from streamprof.model.errors import ClosedError
+from streamprof.model.events import Event, Process
+from streamprof.model.filters import Conditions, Filter
+from streamprof.model.source import Source
+from streamprof.recorder import Recorder
+from streamprof.tasks import BackgroundTasks
+
+E = TypeVar("E", bound=Event)
+Stdio = int | IO[Any] | None
+P = TypeVar("P", bound="Profiler")
+
+# Sources limit their own waiting when they stop. This is for one that hangs all the same.
+_STOP_LIMIT = 30.0
+
+
+class Profiler:
+    """A running stream of events. Get one from `profile()`, `launch()` or `open()`."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._hub = Hub(lossless=source.mode == "file")
+        self._tasks = BackgroundTasks()
+        self._started = False
+        self._closing = anyio.Event()
+        self._recorders: list[Recorder] = []
+
+    @property
+    def lost(self) -> int:
+        """Events dropped before they reached any subscriber, or on their way into a recording."""
+        return self._hub.lost + sum(recorder.lost for recorder in self._recorders)
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What has limited the capture, in words. Each is also logged once, as a warning of the logger "streamprof"."""
+        return tuple(self._hub.notices)
+
+    @property
+    def processes(self) -> tuple[Process, ...]:
+        """The latest news of each traced process."""
+        return tuple(self._hub.processes.values())
+
+    @overload
+    def events(
+        self, *kinds: type[E], buffer: int = ..., overflow: Overflow = ..., **conditions: Unpack[Conditions]
+    ) -> Subscription[E]: ...
+    @overload
+    def events(
+        self, *kinds: type[Event] | str, buffer: int = ..., overflow: Overflow = ..., **conditions: Unpack[Conditions]
+    ) -> Subscription[Event]: ...
+    def events(
+        self,
+        *kinds: type[Event] | str,
+        buffer: int = DEFAULT_CAPACITY,
+        overflow: Overflow = "drop_oldest",
+        **conditions: Unpack[Conditions],
+    ) -> Subscription[Event]:
+        """Subscribes, from now on, to the events of these kinds that meet the conditions.
+
+        At most `buffer` events wait for the subscriber. `overflow` says what a live source does with more.
+        """
+        mailbox = self._hub.subscribe(Filter(*kinds, **conditions), buffer, overflow)
+        return Subscription(mailbox, iter, self._hub.demand)
+
+    def batches(
+        self,
+        *kinds: type[Event] | str,
+        buffer: int = DEFAULT_CAPACITY,
+        overflow: Overflow = "drop_oldest",
+        **conditions: Unpack[Conditions],
+    ) -> Subscription[Batch[Event]]:
+        """Like `events`, but in numpy columns, one kind to a batch."""
+        mailbox = self._hub.subscribe(Filter(*kinds, **conditions), buffer, overflow)
+        return Subscription(mailbox, lambda batch: iter([batch]), self._hub.demand)
+
+    async def flush(self) -> None:
+        """Waits until all GPU work submitted so far has finished and is in the subscriptions' buffers.
+
+        It blocks neither the loop nor the program, and synchronises nothing. On a file, it waits for the end.
+        """
+        self._hub.demand()
+        if self._started:
+            await self._source.flush()
+
+    async def wait(self) -> None:
+        """Waits for the end of the stream: a file's last event, or a launched program's."""
+        self._hub.demand()
+        await self._hub.ended.wait()
+        if self._hub.error:
+            raise self._hub.error
+
+    async def record(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Starts writing every event from now on to an `.arrows` file, which is complete when the block ends."""
+        self._require_open()
+        recorder = Recorder(self._hub)
+        await recorder.create(path, overwrite)
+        self._recorders.append(recorder)
+        self._tasks.spawn(recorder.run)
+
+    async def serve(
+        self, host: str = "127.0.0.1", port: int = 0, *, token: str | None = None, allow_hosts: Sequence[str] = ()
+    ) -> str:
+        """Serves the dashboard and the websocket until the block ends, and returns the address, token included.
+
+        The token is `token`, else `STREAMPROF_TOKEN`, else random. `allow_hosts` are further names, such as a proxy's,
+        by which browsers may reach it.
+        """
+        from streamprof.net.server import Server
+
+        self._require_open()
+        server = Server(self._hub, self._source, host, token, allow_hosts)
+        url = await server.listen(port)
+        self._tasks.spawn(lambda: server.run(until=self._closing))
+        return url
+
+    async def _start(self) -> None:
+        await self._source.start()
+        self._started = True
+        self._tasks.spawn(self._pump)
+
+    def _require_open(self) -> None:
+        if self._closing.is_set():
+            raise ClosedError("this profiler's `async with` block has ended. Use it inside the block.")
+
+    async def _pump(self) -> None:
+        try:
+            await self._source.run(self._hub)
+        except Exception as error:
+            self._hub.end(error)
+        finally:
+            self._hub.end()
+
+    async def _leave(self, *, cancelled: bool) -> None:
+        """Stops the source, then lets the recorders and clients have the last of its events."""
+        if self._started:
+            await self._source.stop(hurry=cancelled)
+            with anyio.move_on_after(_STOP_LIMIT):
+                await self._hub.ended.wait()
+        if self._started and not self._hub.ended.is_set():
+            self._hub.notify("tracing did not stop in time, so the last events are missing")
+            self._source.close()
+        self._hub.end()
+        self._closing.set()
+        await self._tasks.join()
+
+
+class LaunchedProfiler(Profiler):
+    """The profiler of a launched program."""
+
+    _source: Launcher
+
+    @property
+    def pid(self) -> int | None:
+        return self._source.process.pid if self._source.process else None
+
+    @property
+    def returncode(self) -> int | None:
+        """None while the program runs; then its exit status, or -N if signal N ended it."""
+        return self._source.returncode
+
+    @property
+    def exit_status(self) -> int | None:
+        """`returncode` as a shell gives it: 128 + N after signal N."""
+        return self._source.exit_status
+
+    async def start(self) -> None:
+        """Starts a program that was launched with `autostart=False`."""
+        self._require_open()
+        if not self._started:
+            await self._start()
+
+    def send_signal(self, signal: int) -> None:
+        """Signals the program, if it is running."""
+        if self._source.process:
+            self._source.process.send_signal(signal)
+
+    async def _leave(self, *, cancelled: bool) -> None:
+        if cancelled:
+            await self._source.terminate()
+        await super()._leave(cancelled=cancelled)
+        if self._started and self.returncode is None:
+            self._hub.notify(f"{self._source.title} (pid {self.pid}) goes on running, no longer profiled")
+
+
+@asynccontextmanager
+async def _session(profiler: P, *, start: bool = True) -> AsyncIterator[P]:
+    try:
+        async with profiler._tasks.running():
+            if start:
+                await profiler._start()
+            # Nothing is awaited between starting the pump and the user's block, so its first subscriptions miss nothing.
+            cancelled = False
+            try:
+                yield profiler
+            except BaseException as error:
+                cancelled = isinstance(error, anyio.get_cancelled_exc_class() | KeyboardInterrupt)
+                raise
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await profiler._leave(cancelled=cancelled)
+    finally:
+        profiler._closing.set()
+        profiler._source.close()
+
+
+@asynccontextmanager
+async def profile(**options: Unpack[Options]) -> AsyncIterator[Profiler]:
+    """Profiles this process, whether or not it has started CUDA. Raises `CaptureError` if it cannot.
+
+    Leaving the block waits up to ten seconds for GPU work that is still running, without blocking the loop.
+    """
+    async with _session(Profiler(ThisProcess(Settings(**options)))) as profiler:
+        yield profiler
+
+
+@asynccontextmanager
+async def launch(
+    command: Command,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    stdin: Stdio = None,
+    stdout: Stdio = None,
+    stderr: Stdio = None,
+    autostart: bool = True,
+    **options: Unpack[Options],
+) -> AsyncIterator[LaunchedProfiler]:
+    """Runs a program, and profiles it and all its children. If it cannot be profiled it still runs: see `notices`.
+
+    Leaving the block waits for the program. Cancelling the block terminates it. An exception in the block only stops
+    the profiling, because a consumer's fault must not cost the job.
+    """
+    launcher = Launcher(command, Settings(**options), env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+    async with _session(LaunchedProfiler(launcher), start=autostart) as profiler:
+        yield profiler
+        await launcher.wait()
+
+
+@asynccontextmanager
+async def open(source: str | os.PathLike[str], *, replay: bool = False) -> AsyncIterator[Profiler]:
+    """Reads a recording, as fast as the slowest subscriber takes it.
+
+    With `replay`, it plays in a loop at the pace at which it was recorded, like a live source.
+    """
+    async with _session(Profiler((ReplaySource if replay else RecordingSource)(source))) as profiler:
+        yield profiler

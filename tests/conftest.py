@@ -1,0 +1,52 @@
+import ctypes
+import os
+import sys
+import textwrap
+
+import pytest
+from standin.build import build
+from standin.cuda import Cuda
+from support import ROOT, require_program
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def standins():
+    return build(require_program("c++", "g++"), ROOT / "build/standin")
+
+
+@pytest.fixture
+def cuda(standins, monkeypatch):
+    """Puts the stand-in GPU into this process, and into the environment of those that it starts."""
+    driver, cupti = standins / "driver/libcuda.so.1", standins / "cupti/libcupti.so.13"
+    gpu = Cuda(driver)
+    ctypes.CDLL(str(cupti))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.parent))
+    monkeypatch.setenv("STREAMPROF_CUPTI", str(cupti))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    for name in ("STREAMPROF_TOKEN", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
+    return gpu
+
+
+@pytest.fixture
+def no_driver(monkeypatch, tmp_path):
+    """Processes started from here cannot load a driver, even if the machine has one."""
+    (tmp_path / "libcuda.so.1").write_text("")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+
+
+@pytest.fixture
+def program(cuda, tmp_path_factory):
+    """Turns Python code, in which `Cuda` is the stand-in, into a command."""
+
+    def command(code):
+        path = tmp_path_factory.mktemp("program") / "program.py"
+        path.write_text("import os, signal, sys, time\nfrom standin.cuda import Cuda\n" + textwrap.dedent(code))
+        return [sys.executable, os.fspath(path)]
+
+    return command

@@ -1,0 +1,136 @@
+// Small programs whose every launch is known. The first argument chooses one.
+#include <cuda_runtime.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <thread>
+#include <vector>
+
+#define CHECK(call)                                                              \
+  if (cudaError_t error = (call)) {                                              \
+    fprintf(stderr, "line %d: %s\n", __LINE__, cudaGetErrorName(error));         \
+    exit(2);                                                                     \
+  }
+
+namespace demo {
+template <class T, int N>
+__global__ void scale(T* data) {
+  __shared__ T tile[N];
+  extern __shared__ char extra[];
+  tile[threadIdx.x % N] = data[threadIdx.x];
+  extra[threadIdx.x] = 1;
+  __syncthreads();
+  data[threadIdx.x] = tile[(threadIdx.x + 1) % N] * extra[0];
+}
+}  // namespace demo
+
+__global__ void by_ex() {}
+__global__ void by_cooperative() {}
+__global__ void on_thread_stream() {}
+__global__ void in_graph() {}
+__global__ void tick() {}
+
+__global__ void spin(long long nanoseconds) {
+  long long start, now;
+  asm volatile("mov.u64 %0, %globaltimer;" : "=l"(start));
+  do {
+    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(now));
+  } while (now - start < nanoseconds);
+}
+
+cudaStream_t new_stream() {
+  cudaStream_t stream;
+  CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
+}
+
+void launches() {
+  float *data, *other, *pinned;
+  std::vector<float> pageable(1024);
+  CHECK(cudaMalloc(&data, 4096));
+  CHECK(cudaMalloc(&other, 4096));
+  CHECK(cudaMallocHost(&pinned, 4096));
+  CHECK(cudaMemset(data, 7, 4096));
+  CHECK(cudaMemcpy(data, pageable.data(), 1000, cudaMemcpyHostToDevice));
+  CHECK(cudaMemcpy(other, data, 2000, cudaMemcpyDeviceToDevice));
+  CHECK(cudaMemcpy(pinned, other, 3000, cudaMemcpyDeviceToHost));
+
+  for (int i = 0; i < 100; ++i) demo::scale<float, 64><<<dim3(2, 3, 4), dim3(32, 2, 1), 512>>>(data);
+  cudaLaunchConfig_t config{};
+  config.gridDim = config.blockDim = 1;
+  for (int i = 0; i < 20; ++i) CHECK(cudaLaunchKernelEx(&config, by_ex));
+  for (int i = 0; i < 10; ++i) CHECK(cudaLaunchCooperativeKernel((void*)by_cooperative, 1, 1, nullptr));
+  for (int i = 0; i < 5; ++i) on_thread_stream<<<1, 1, 0, cudaStreamPerThread>>>();
+
+  cudaStream_t stream = new_stream();
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  for (int i = 0; i < 7; ++i) in_graph<<<1, 1, 0, stream>>>();
+  CHECK(cudaStreamEndCapture(stream, &graph));
+  CHECK(cudaGraphInstantiate(&executable, graph));
+  for (int i = 0; i < 3; ++i) CHECK(cudaGraphLaunch(executable, stream));
+  CHECK(cudaDeviceSynchronize());
+
+  cudaFuncAttributes attributes;
+  CHECK(cudaFuncGetAttributes(&attributes, demo::scale<float, 64>));
+  printf("registers %d\n", attributes.numRegs);
+  void* too_much;
+  printf("result %d\n", cudaMalloc(&too_much, size_t{1} << 50));
+}
+
+void threads() {
+  std::vector<std::thread> all;
+  for (int t = 0; t < 8; ++t) {
+    all.emplace_back([] {
+      cudaStream_t stream = new_stream();
+      for (int i = 0; i < 5000; ++i) tick<<<1, 1, 0, stream>>>();
+      CHECK(cudaStreamSynchronize(stream));
+    });
+  }
+  for (auto& thread : all) thread.join();
+}
+
+void long_beside_short() {
+  cudaStream_t slow = new_stream(), quick = new_stream();
+  // Loading a kernel waits for the device, so both are loaded first.
+  tick<<<1, 1, 0, quick>>>();
+  spin<<<1, 1, 0, slow>>>(1'500'000'000);
+  for (int i = 1; i < 1000; ++i) {
+    tick<<<1, 1, 0, quick>>>();
+    usleep(1000);
+  }
+  CHECK(cudaDeviceSynchronize());
+}
+
+void reset_and_fork() {
+  for (int round = 0; round < 2; ++round) {
+    for (int i = 0; i < 10; ++i) tick<<<1, 1>>>();
+    CHECK(cudaDeviceSynchronize());
+    if (fork() == 0) exit(0);
+    int status;
+    wait(&status);
+    if (status != 0) exit(3);
+    CHECK(cudaDeviceReset());
+  }
+}
+
+// Returns from main with work queued.
+void hasty_exit() {
+  for (int i = 0; i < 10; ++i) spin<<<1, 1>>>(1'000'000);
+}
+
+int main(int, char** argv) {
+  const std::map<std::string, void (*)()> scenarios = {
+      {"launches", launches},
+      {"threads", threads},
+      {"long_beside_short", long_beside_short},
+      {"reset_and_fork", reset_and_fork},
+      {"hasty_exit", hasty_exit},
+  };
+  scenarios.at(argv[1])();
+}

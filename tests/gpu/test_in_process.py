@@ -1,0 +1,45 @@
+import json
+import subprocess
+from collections import Counter
+from statistics import median
+
+import pytest
+
+
+def printed(command):
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=100)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.fixture(scope="module")
+def seen(python):
+    return printed(python("in_process"))
+
+
+def test_started_before_cuda(seen):
+    assert seen["before_cuda"] == [True] * 100
+
+
+def test_started_again_and_again_after_cuda(seen):
+    assert seen["again"] == [10 * replays for replays in range(1, 21)]
+
+
+def test_flush_waits_for_submitted_work(seen):
+    assert len(seen["flushed"]) == 12
+    assert min(seen["flushed"]) > 0
+    assert max(seen["flushed"]) > 2e8
+
+
+def test_leaving_the_block_waits_for_running_work(seen):
+    (duration,) = seen["left_running"]
+    assert duration > 2e8
+
+
+def test_names_counts_and_durations_match_torch_profiler(python):
+    theirs, ours = (printed(python("train", "--compare", tool)) for tool in ("torch", "streamprof"))
+    assert Counter(name for name, _ in ours) == Counter(name for name, _ in theirs)
+    print(f"{len(ours)} kernels of {len({name for name, _ in ours})} names")
+    for long in ("spin_kernel", "bitwise_not"):
+        expected, measured = (median(ns for name, ns in kernels if long in name) for kernels in (theirs, ours))
+        print(f"{long}: {measured / 1e6:.3f} ms, {measured / expected:.4f} of torch.profiler's")
+        assert measured == pytest.approx(expected, rel=0.02)

@@ -1,0 +1,44 @@
+"""A CUDA program's view of the stand-in driver."""
+
+import ctypes
+
+# From cupti_activity.h.
+HTOD, DTOH, DTOD = 1, 2, 8
+PAGEABLE, PINNED, DEVICE = 1, 2, 3
+
+
+class Cuda:
+    def __init__(self, path="libcuda.so.1"):
+        self._driver = ctypes.CDLL(str(path))
+        assert self._driver.cuInit(0) == 0
+
+    def launch(self, name="work", count=1, ns=1000, stream=7):
+        """Launches through the runtime, after a getter. A negative duration leaves the kernel untimed."""
+        name = name.encode() if isinstance(name, str) else name
+        self._driver.standin_launch(name, count, ctypes.c_int64(int(ns)), stream)
+
+    def launch_graph(self, name, nodes, ns=100):
+        self._driver.standin_launch_graph(name.encode(), nodes, ctypes.c_int64(ns))
+
+    def copy(self, direction, src, dst, size):
+        self._driver.standin_copy(direction, src, dst, ctypes.c_uint64(size))
+
+    def copy_peer(self, src, dst, size):
+        self._driver.standin_copy_peer(src, dst, ctypes.c_uint64(size))
+
+    def set(self, value, size):
+        self._driver.standin_set(value, ctypes.c_uint64(size))
+
+    def synchronize(self):
+        self._driver.standin_synchronize()
+
+    def call(self, name, result=0):
+        """Makes any call, by CUPTI's name for it."""
+        from standin.build import DOMAINS, call_ids
+
+        domain = "runtime" if name in call_ids("runtime") else "driver"
+        self._driver.standin_call(DOMAINS[domain], call_ids(domain)[name], result)
+
+    def drop(self, count):
+        """Makes CUPTI report that it dropped records."""
+        self._driver.standin_drop(ctypes.c_size_t(count))

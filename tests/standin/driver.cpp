@@ -1,0 +1,231 @@
+// A stand-in for libcuda.so.1. It has enough of the driver API for examples/frame_loop.py, and standin_* functions
+// that act out runtime calls. Work takes time on a pretend stream, and computes nothing.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "tool.h"
+
+namespace {
+
+constexpr auto kRuntime = CUPTI_CB_DOMAIN_RUNTIME_API;
+constexpr auto kDriver = CUPTI_CB_DOMAIN_DRIVER_API;
+constexpr uint32_t kContextId = 1;
+
+std::atomic<const Tool*> tool{nullptr};
+std::atomic<bool> initialised{false};
+std::atomic<uint32_t> last_correlation{0};
+thread_local uint32_t correlation = 0;
+CUctx_st context{0};
+std::mutex mutex;
+auto& stream_ends = *new std::map<uint32_t, uint64_t>;
+
+// Runs the body between its callbacks. A call inside another shares its correlation id.
+template <class Body>
+CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int result = 0) {
+  const bool outermost = correlation == 0;
+  if (outermost) correlation = ++last_correlation;
+  uint64_t scratch = 0;
+  CUpti_CallbackData data{CUPTI_API_ENTER, "", nullptr, nullptr, nullptr, &context, kContextId, &scratch, correlation};
+  if (auto* t = tool.load()) t->callback(domain, id, &data);
+  body();
+  data.callbackSite = CUPTI_API_EXIT;
+  data.functionReturnValue = &result;
+  if (auto* t = tool.load()) t->callback(domain, id, &data);
+  if (outermost) correlation = 0;
+  return static_cast<CUresult>(result);
+}
+
+// Queues work behind what its stream already has. A negative duration gives the zero times of a full device pool.
+template <class Record>
+void submit(Record record, uint32_t stream, int64_t duration_ns) {
+  if (duration_ns >= 0) {
+    std::lock_guard lock(mutex);
+    record.start = std::max(now_ns(), stream_ends[stream]);
+    record.end = stream_ends[stream] = record.start + duration_ns;
+  }
+  record.deviceId = context.device;
+  record.contextId = kContextId;
+  record.streamId = stream;
+  record.correlationId = correlation;
+  if (auto* t = tool.load()) t->record(&record, sizeof record, record.end);
+}
+
+const char* keep(const char* name) {
+  static auto& names = *new std::set<std::string>;
+  std::lock_guard lock(mutex);
+  return name ? names.insert(name).first->c_str() : nullptr;
+}
+
+CUpti_ActivityKernel9 kernel(const char* name, dim3 grid = {2, 3, 4}, dim3 block = {32, 2, 1}) {
+  CUpti_ActivityKernel9 record{};
+  record.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  record.name = keep(name);
+  record.gridX = grid.x, record.gridY = grid.y, record.gridZ = grid.z;
+  record.blockX = block.x, record.blockY = block.y, record.blockZ = block.z;
+  record.registersPerThread = 40;
+  record.staticSharedMemory = 256;
+  record.dynamicSharedMemory = 512;
+  return record;
+}
+
+template <class Record>
+Record copy(CUpti_ActivityKind kind, int direction, int src, int dst, uint64_t bytes) {
+  Record record{};
+  record.kind = kind;
+  record.copyKind = direction, record.srcKind = src, record.dstKind = dst;
+  record.bytes = bytes;
+  return record;
+}
+
+void wait_for_gpu() {
+  uint64_t end = 0;
+  {
+    std::lock_guard lock(mutex);
+    for (auto [stream, time] : stream_ends) end = std::max(end, time);
+  }
+  while (now_ns() < end) usleep(50);
+}
+
+uint32_t id_of(CUstream stream) { return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(stream)); }
+
+}  // namespace
+
+extern "C" {
+
+void standin_attach(const Tool* new_tool) { tool = new_tool; }
+
+void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t stream) {
+  for (int i = 0; i < count; ++i) {
+    call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020, [] {});
+    call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, [&] {
+      call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] { submit(kernel(name), stream, duration_ns); });
+    });
+  }
+}
+
+void standin_launch_graph(const char* name, int nodes, int64_t duration_ns) {
+  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_ptsz_v10000, [&] {
+    auto record = kernel(name);
+    record.graphId = 5;
+    for (int node = 0; node < nodes; ++node) {
+      record.graphNodeId = (uint64_t{5} << 32) + node;
+      submit(record, 7, duration_ns);
+    }
+  });
+}
+
+void standin_copy(int direction, int src, int dst, uint64_t bytes) {
+  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaMemcpyAsync_v3020, [&] {
+    submit(copy<CUpti_ActivityMemcpy5>(CUPTI_ACTIVITY_KIND_MEMCPY, direction, src, dst, bytes), 7, 1000);
+  });
+}
+
+void standin_copy_peer(uint32_t src, uint32_t dst, uint64_t bytes) {
+  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaMemcpyPeerAsync_v4000, [&] {
+    auto record = copy<CUpti_ActivityMemcpyPtoP4>(CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_MEMCPY_KIND_PTOP,
+                                                  CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
+                                                  CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, bytes);
+    record.srcDeviceId = src, record.dstDeviceId = dst;
+    submit(record, 7, 1000);
+  });
+}
+
+void standin_set(uint32_t value, uint64_t bytes) {
+  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaMemsetAsync_v3020, [&] {
+    CUpti_ActivityMemset4 record{};
+    record.kind = CUPTI_ACTIVITY_KIND_MEMSET;
+    record.value = value, record.bytes = bytes, record.memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+    submit(record, 7, 1000);
+  });
+}
+
+void standin_synchronize() { call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020, wait_for_gpu); }
+
+void standin_call(int domain, CUpti_CallbackId id, int result) {
+  call(static_cast<CUpti_CallbackDomain>(domain), id, [] {}, result);
+}
+
+void standin_drop(size_t count) {
+  if (auto* t = tool.load()) t->drop(count);
+}
+
+CUresult cuInit(unsigned) {
+  if (int error = setting("STANDIN_INIT_ERROR", 0)) return static_cast<CUresult>(error);
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const char* path = getenv("CUDA_INJECTION64_PATH");
+    if (void* library = path ? dlopen(path, RTLD_NOW) : nullptr) {
+      reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
+    }
+    initialised = true;
+  });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* version) { return *version = setting("STANDIN_DRIVER", 13000), CUDA_SUCCESS; }
+
+CUresult cuDeviceGetCount(int* count) { return *count = 1, initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice) { return strncpy(name, "Stand-in GPU", size), CUDA_SUCCESS; }
+
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice) {
+  return memset(uuid, 0xa0 + setting("CUDA_VISIBLE_DEVICES", 0), sizeof *uuid), CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* out, CUdevice) { return *out = &context, CUDA_SUCCESS; }
+
+CUresult cuCtxSetCurrent(CUcontext) { return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuCtxSetCurrent, [] {}); }
+
+CUresult cuModuleLoadData(CUmodule*, const void*) { return CUDA_SUCCESS; }
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+  return *function = (CUfunction)keep(name), CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuStreamCreate, [&] { *stream = reinterpret_cast<CUstream>(13); });
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr* pointer, size_t) {
+  return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2, [&] { *pointer = uint64_t{correlation} << 24; });
+}
+
+CUresult cuMemFree_v2(CUdeviceptr) { return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuMemFree_v2, [] {}); }
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr, const void*, size_t bytes, CUstream stream) {
+  return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuMemcpyHtoDAsync_v2, [&] {
+    submit(copy<CUpti_ActivityMemcpy5>(CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_MEMCPY_KIND_HTOD,
+                                       CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, bytes),
+           id_of(stream), 1000);
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                        unsigned bz, unsigned, CUstream stream, void**, void**) {
+  return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] {
+    submit(kernel((const char*)function, {gx, gy, gz}, {bx, by, bz}), id_of(stream), 200'000);
+  });
+}
+
+CUresult cuStreamSynchronize(CUstream) {
+  return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize, wait_for_gpu);
+}
+
+CUresult cuGetProcAddress_v2(const char* name, void** function, int, cuuint64_t, CUdriverProcAddressQueryResult*) {
+  void* self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  *function = dlsym(self, (std::string(name) + "_v2").c_str());
+  if (!*function) *function = dlsym(self, name);
+  return CUDA_SUCCESS;
+}
+
+}  // extern "C"

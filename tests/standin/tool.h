@@ -1,0 +1,28 @@
+// How the stand-in driver tells the stand-in CUPTI what a program does.
+#pragma once
+
+#include <cupti.h>
+#include <time.h>
+
+#include <cstdlib>
+
+struct Tool {
+  void (*callback)(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
+  // An activity record, which counts as unfinished until `finish_ns`.
+  void (*record)(const void* record, size_t size, uint64_t finish_ns);
+  void (*drop)(size_t count);
+};
+
+extern "C" void standin_attach(const Tool* tool);
+
+struct CUctx_st {
+  uint32_t device;
+};
+
+inline uint64_t now_ns() {
+  timespec time;
+  clock_gettime(CLOCK_REALTIME, &time);
+  return time.tv_sec * 1'000'000'000ull + time.tv_nsec;
+}
+
+inline int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }

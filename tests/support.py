@@ -1,0 +1,114 @@
+"""What tests of every kind share."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import streamprof
+from streamprof import ApiCall, GpuWork, Kernel
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+STREAMPROF = [sys.executable, "-P", "-m", "streamprof"]
+
+
+def require_program(*names):
+    """The path of the first that is installed. Without one the test is skipped, but fails in CI."""
+    for name in names:
+        if path := shutil.which(name):
+            return path
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    return None
+
+
+@dataclass
+class Trace:
+    """Everything from one run of a program."""
+
+    events: list
+    output: str
+    profiler: streamprof.LaunchedProfiler
+
+    def of(self, kind, name=""):
+        return [event for event in self.events if isinstance(event, kind) and name in event.name]
+
+    def counts(self, kind):
+        return Counter(event.name for event in self.of(kind))
+
+    def callers(self, work):
+        """The call behind each piece of GPU work. Each must have exactly one."""
+        calls = {}
+        for call in self.of(ApiCall):
+            calls.setdefault((call.pid, call.correlation_id), []).append(call)
+        found = [calls.get((event.pid, event.correlation_id), []) for event in work]
+        unlinked = [(event, some) for event, some in zip(work, found, strict=True) if len(some) != 1]
+        assert not unlinked, f"{len(unlinked)} events lack exactly one call, such as {unlinked[0]}"
+        return [call for (call,) in found]
+
+    def assert_whole(self):
+        """It ran well, nothing was lost, and all its work is timed and linked to a call."""
+        assert self.profiler.returncode == 0, self.output
+        assert self.profiler.notices == ()
+        assert self.profiler.lost == 0
+        assert [event for event in self.of(GpuWork) if not event.timed] == []
+        self.callers(self.of(GpuWork))
+        assert {call.group for call in self.callers(self.of(Kernel))} <= {"launch"}
+
+
+async def trace(*command, **options):
+    with open(os.memfd_create("output"), "w+", errors="replace") as output:
+        words = [str(word) for word in command]
+        async with streamprof.launch(words, stdout=output, stderr=output, **options) as profiler:
+            subscription = profiler.events(buffer=5_000_000)
+            events = [event async for event in subscription]
+        assert subscription.lost == 0
+        output.seek(0)
+        return Trace(events, output.read(), profiler)
+
+
+@asynccontextmanager
+async def command(*arguments, **options):
+    """A running `streamprof` command, with pipes, in a process group that is gone afterwards."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(
+        *STREAMPROF, *map(str, arguments), start_new_session=True, **pipes | options
+    )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, 9)
+        await process.communicate()
+
+
+async def printed_url(process):
+    """The address that a serving command prints."""
+    async for line in process.stderr:
+        if found := re.search(r"http://\S+", line.decode()):
+            return found[0]
+    raise AssertionError("the command printed no address")
+
+
+def stream_url(url, query=""):
+    return url.replace("http://", "ws://").replace("/?", "/stream?") + (f"&{query}" if query else "")
+
+
+def assert_frames(run, frames):
+    """Each frame of examples/frame_loop.py makes exactly its eight calls, two copies and one kernel."""
+    calls = sorted(run.of(ApiCall), key=lambda call: call.correlation_id)
+    frame = ["cuMemAlloc", "cuMemcpyHtoDAsync"] * 2 + ["cuLaunchKernel", "cuStreamSynchronize"] + ["cuMemFree"] * 2
+    assert [call.name for call in calls] == ["cuStreamCreate", "cuMemAlloc", *frame * frames]
+    assert {(call.domain, call.result, call.tid) for call in calls} == {("driver", 0, calls[0].pid)}
+    assert [(copy.direction, copy.bytes) for copy in run.of(streamprof.Memcpy)] == [("HtoD", 12)] * 2 * frames
+    assert [(kernel.name, kernel.grid, kernel.block) for kernel in run.of(Kernel)] == [
+        ("render_julia(unsigned int*, View const*, Fractal const*)", (120, 68, 1), (16, 16, 1))
+    ] * frames
