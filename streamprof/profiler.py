@@ -15,7 +15,7 @@ from streamprof.hub.hub import Hub
 from streamprof.hub.mailbox import DEFAULT_CAPACITY, Overflow
 from streamprof.hub.subscription import Subscription
 from streamprof.model.batch import Batch
-from streamprof.model.errors import ClosedError
+from streamprof.model.errors import ClosedError, RecordingError
 from streamprof.model.events import Event, Process
 from streamprof.model.filters import Conditions, Filter
 from streamprof.model.source import Source
@@ -108,6 +108,8 @@ class Profiler:
     async def record(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Starts writing every event from now on to an `.arrows` file, which is complete when the block ends."""
         self._require_open()
+        if self._source.reads(path):
+            raise RecordingError(f"cannot record to {path}, which is being read. Choose another name.")
         recorder = Recorder(self._hub)
         await recorder.create(path, overwrite)
         self._recorders.append(recorder)

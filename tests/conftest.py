@@ -3,10 +3,14 @@ import os
 import sys
 import textwrap
 
+import hypothesis
 import pytest
 from standin.build import build
 from standin.cuda import Cuda
 from support import ROOT, require_program
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

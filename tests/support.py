@@ -14,10 +14,13 @@ from pathlib import Path
 import pytest
 
 import streamprof
-from streamprof import ApiCall, GpuWork, Kernel
+from streamprof import ApiCall, Batch, GpuWork, Kernel
+from streamprof.formats.writer import RecordingWriter
+from streamprof.model.batch import merge_by_kind
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
+FRAME_LOOP = ROOT / "streamprof/cli/frame_loop.arrows"
 STREAMPROF = [sys.executable, "-P", "-m", "streamprof"]
 
 
@@ -112,3 +115,17 @@ def assert_frames(run, frames):
     assert [(kernel.name, kernel.grid, kernel.block) for kernel in run.of(Kernel)] == [
         ("render_julia(unsigned int*, View const*, Fractal const*)", (120, 68, 1), (16, 16, 1))
     ] * frames
+
+
+async def read_all(path, *kinds):
+    async with streamprof.open(path) as profiler:
+        return [event async for event in profiler.events(*kinds)]
+
+
+def write_recording(path, *groups):
+    """A recording with one stored batch for each list of events."""
+    writer = RecordingWriter(path)
+    for events in groups:
+        writer.write(merge_by_kind(Batch.of([event]) for event in events))
+    writer.close()
+    return path

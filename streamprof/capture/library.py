@@ -21,7 +21,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 def library_path() -> str:
     path = str(files("streamprof.capture") / "libstreamprof.so")
     if not os.path.isfile(path):
-        raise CaptureError(f"the native collector is missing from {os.path.dirname(path)}. Install streamprof with pip.")
+        raise CaptureError(
+            f"the native collector is missing from {os.path.dirname(path)}. Install streamprof with pip."
+        )
     return path
 
 

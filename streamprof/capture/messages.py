@@ -50,7 +50,9 @@ class MessageParser:
         try:
             return list(self._tables(memoryview(message)))
         except (struct.error, ValueError, LookupError, TypeError) as error:
-            raise CaptureError(f"a traced process sent a damaged message ({error!r}), and is no longer traced") from error
+            raise CaptureError(
+                f"a traced process sent a damaged message ({error!r}), and is no longer traced"
+            ) from error
 
     def _tables(self, rest: memoryview) -> Iterator[Table]:
         strings: list[str] = []

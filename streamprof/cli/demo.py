@@ -15,7 +15,9 @@ from streamprof.cli.serving import LOOPBACK, AllowHost, Host, Port, Serving, Tok
 
 
 def demo(
-    seconds: Annotated[float | None, typer.Option(min=0, help="Stop after this long.", show_default="at Ctrl-C")] = None,
+    seconds: Annotated[
+        float | None, typer.Option(min=0, help="Stop after this long.", show_default="at Ctrl-C")
+    ] = None,
     replay: Annotated[bool, typer.Option("--replay", help="Replay the recording even if there is a GPU.")] = False,
     host: Host = LOOPBACK,
     port: Port = None,

@@ -30,6 +30,9 @@ class RecordingSource(Source):
         self._running = anyio.CancelScope()
         self._done = anyio.Event()
 
+    def reads(self, path: str | os.PathLike[str]) -> bool:
+        return os.path.exists(path) and os.path.exists(self._path) and os.path.samefile(path, self._path)
+
     async def start(self) -> None:
         await anyio.to_thread.run_sync(self._open)
 

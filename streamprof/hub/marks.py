@@ -54,7 +54,7 @@ class Marks:
         labels: dict[Label, int] = {}
         lane = np.concatenate([intern(lanes, part.lanes)[part.lane] for part in parts])
         label = np.concatenate([intern(labels, part.labels)[part.label] for part in parts])
-        start, end = np.concatenate([part.start for part in parts]), np.concatenate([part.end for part in parts])
+        start, end = (np.concatenate([part.start for part in parts]), np.concatenate([part.end for part in parts]))
         merged = None
         if any(part.merged for part in parts):
             count, total, longest = map(np.concatenate, zip(*(part.measures for part in parts), strict=True))
@@ -79,7 +79,7 @@ class Marks:
 
     def within(self, start: int, end: int) -> "Marks":
         rows = np.flatnonzero((self.end >= start) & (self.start <= end))
-        (lane, lanes), (label, labels) = compact(self.lane[rows], self.lanes), compact(self.label[rows], self.labels)
+        (lane, lanes), (label, labels) = (compact(self.lane[rows], self.lanes), compact(self.label[rows], self.labels))
         count, total, longest = (measure[rows] for measure in self.measures)
         return Marks(lanes, labels, lane, label, self.start[rows], self.end[rows], (count, total, longest))
 

@@ -137,9 +137,7 @@ class Batch(Generic[E_co]):
         """The rows picked by a mask, by positions or by a slice, sharing no memory with the rest."""
         positions = np.arange(self._length)[rows]
         columns = {
-            name: Texts(data.codes[positions], data.values).compacted()
-            if isinstance(data, Texts)
-            else data[positions]
+            name: Texts(data.codes[positions], data.values).compacted() if isinstance(data, Texts) else data[positions]
             for name, data in self._columns.items()
         }
         return Batch(self.type, len(positions), columns)

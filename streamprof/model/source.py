@@ -1,5 +1,6 @@
 """What a source of events is, whether a process, a file or a replay."""
 
+import os
 from abc import ABC, abstractmethod
 from typing import Literal, Protocol
 
@@ -23,6 +24,10 @@ class Source(ABC):
     mode: Mode
     title: str
     """A short name for people to read. Never a program's arguments, which may hold secrets."""
+
+    def reads(self, path: str | os.PathLike[str]) -> bool:
+        """Whether writing to this file would destroy the source."""
+        return False
 
     @property
     def exit_status(self) -> int | None:

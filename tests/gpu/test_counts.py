@@ -43,7 +43,9 @@ async def test_frame_loop():
 async def test_cpp_launches_of_every_sort(cpp):
     run = await trace(cpp, "launches")
     run.assert_whole()
-    assert Counter(zip((k.name for k in run.of(Kernel)), (c.name for c in run.callers(run.of(Kernel))), strict=True)) == {
+    assert Counter(
+        zip((k.name for k in run.of(Kernel)), (c.name for c in run.callers(run.of(Kernel))), strict=True)
+    ) == {
         ("void demo::scale<float, 64>(float*)", "cudaLaunchKernel"): 100,
         ("by_ex()", "cudaLaunchKernelExC"): 20,
         ("by_cooperative()", "cudaLaunchCooperativeKernel"): 10,

@@ -1,0 +1,203 @@
+"""The commands, run as users run them."""
+
+import asyncio
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+from support import FRAME_LOOP, STREAMPROF, command, printed_url, read_all, stream_url
+from websockets.asyncio.client import connect
+
+from streamprof import Kernel
+
+
+def streamprof(*arguments, **options):
+    return subprocess.run([*STREAMPROF, *map(str, arguments)], capture_output=True, text=True, timeout=60, **options)
+
+
+async def test_run_records_and_leaves_input_output_and_status_alone(program, tmp_path):
+    job = program("Cuda().launch(count=3); print(input(), sys.argv[1:]); print('oh', file=sys.stderr); sys.exit(7)")
+    done = streamprof("run", "--record", tmp_path / "a.arrows", *job, "--port", "--", "-h", input="in\n")
+    assert (done.returncode, done.stdout) == (7, "in ['--port', '--', '-h']\n")
+    assert "oh" in done.stderr.splitlines()
+    assert len(await read_all(tmp_path / "a.arrows", Kernel)) == 3
+
+
+def test_run_passes_on_descriptors_and_ignored_signals(cuda):
+    job = "cat <&3; kill -HUP $$; echo survived"
+    script = 'trap "" HUP; echo three | "$@" 3<&0'
+    done = subprocess.run(["sh", "-c", script, "sh", *STREAMPROF, "run", "sh", "-c", job], capture_output=True)
+    assert done.stdout == b"three\nsurvived\n"
+
+
+def test_run_gives_the_shells_status_for_a_signal(cuda):
+    assert streamprof("run", "--no-serve", "--", "sh", "-c", "kill -SEGV $$").returncode == 128 + signal.SIGSEGV
+
+
+def test_run_with_no_driver_says_so_once_and_runs_the_program(no_driver):
+    done = streamprof("run", "--no-serve", "--", "echo", "ran")
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    (line,) = done.stderr.splitlines()
+    assert "no NVIDIA driver" in line
+
+
+def test_run_says_if_cuda_was_never_used(cuda):
+    assert "true never used CUDA" in streamprof("run", "--no-serve", "--", "true").stderr
+
+
+def test_run_refuses_before_it_starts_anything(cuda, tmp_path):
+    existing, fresh, ran = tmp_path / "old.arrows", tmp_path / "new.arrows", tmp_path / "ran"
+    existing.write_text("precious")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for arguments, status, message in [
+            (["--record", existing, "touch", ran], 1, "--overwrite"),
+            (["--record", fresh, "--port", taken.getsockname()[1], "touch", ran], 1, "already in use"),
+            (["--record", existing, "--overwrite", "no-such\x1b[2J"], 127, "cannot run no-such\\x1b[2J"),
+        ]:
+            done = streamprof("run", *arguments)
+            assert (done.returncode, done.stdout) == (status, "")
+            assert message in done.stderr.splitlines()[-1]
+    assert existing.read_text() == "precious"
+    assert not fresh.exists()
+    assert not ran.exists()
+
+
+async def test_a_full_disk_costs_only_the_rest_of_the_recording(program, tmp_path):
+    job = program("cuda = Cuda()\nfor _ in range(12): cuda.launch(count=5000); time.sleep(0.1)\nprint('finished')")
+    limited = ["sh", "-c", 'ulimit -f 200; exec "$@"', "sh", *STREAMPROF]
+    done = subprocess.run([*limited, "run", "--record", tmp_path / "a.arrows", *job], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "finished\n")
+    assert "has stopped: File too large" in done.stderr
+    assert "events were lost" in done.stderr
+    assert len(await read_all(tmp_path / "a.arrows", Kernel)) < 60_000
+
+
+# Prints the signals that it got, a moment after the first.
+COUNTER = """
+    got = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: got.append(number))
+    Cuda().launch()
+    print("ready", flush=True)
+    while not got:
+        time.sleep(0.01)
+    time.sleep(0.5)
+    print(*got)
+"""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+async def test_a_signal_reaches_the_program_once(program, send, number):
+    async with command("run", "--no-serve", *program(COUNTER)) as process:
+        await process.stdout.readline()
+        send(process.pid, number)
+        assert (await process.communicate())[0] == b"%d\n" % number
+        assert process.returncode == 0
+
+
+async def test_ctrl_c_at_a_terminal_reaches_the_program_once(program):
+    terminal, its_end = pty.openpty()
+    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    job = program("\n    assert os.tcgetpgrp(0) == os.getpgrp()" + COUNTER)
+    process = subprocess.Popen([sys.executable, "-c", login, *STREAMPROF, "run", "--no-serve", *job], stdin=its_end)
+    with open(terminal, "r+b", buffering=0) as screen, process:
+        assert screen.readline().strip() == b"ready"
+        screen.write(b"\x03")
+        assert screen.readline().strip() == b"^C2"
+    os.close(its_end)
+    assert process.returncode == 0
+
+
+async def test_the_program_outlives_a_killed_streamprof(program):
+    job = program("cuda = Cuda(); print(flush=True); input(); cuda.launch(count=50_000); print('finished')")
+    reader, writer = os.pipe()
+    async with command("run", "--no-serve", *job, stdin=reader) as process:
+        await process.stdout.readline()
+        process.kill()
+        os.write(writer, b"\n")
+        assert await process.stdout.read() == b"finished\n"
+    os.close(reader), os.close(writer)
+
+
+async def test_a_client_sees_kernels_while_the_program_runs(program):
+    async with command("run", "--", *program("cuda = Cuda(); input(); cuda.launch('live'); input()")) as process:
+        async with connect(stream_url(await printed_url(process), "kinds=kernel")) as client:
+            process.stdin.write(b"\n")
+            assert json.loads(await client.recv())[0]["name"] == "live"
+            assert process.returncode is None
+            process.stdin.write(b"\n")
+            assert [message async for message in client] == []
+        assert await process.wait() == 0
+
+
+async def first_view(process):
+    async with connect(stream_url(await printed_url(process)).replace("/stream", "/view")) as page:
+        while True:
+            await page.send('{"width": 100}')
+            if (view := json.loads(await page.recv()))["tables"]["kernels"]["rows"]:
+                return view
+            await asyncio.sleep(0.02)
+
+
+async def test_view_serves_until_interrupted():
+    async with command("view", FRAME_LOOP, "--port", 0) as process:
+        assert (await first_view(process))["mode"] == "file"
+        process.send_signal(signal.SIGINT)
+        assert await process.communicate() == (b"", b"")
+        assert process.returncode == 0
+
+
+def test_view_of_a_bad_file_is_one_line():
+    done = streamprof("view", __file__)
+    assert done.returncode == 1
+    (line,) = done.stderr.splitlines()
+    assert "not a streamprof recording" in line
+
+
+async def test_demo_is_live_with_a_gpu(cuda):
+    async with command("demo", "--port", 0) as process:
+        view = await first_view(process)
+        assert (view["mode"], view["gpus"][0]["name"]) == ("live", "Stand-in GPU")
+
+
+async def test_demo_with_no_gpu_is_a_replay_and_says_so(no_driver):
+    async with command("demo", "--port", 0) as process:
+        assert b"no NVIDIA driver" in await process.stderr.readline()
+        assert b"this is a replay" in await process.stderr.readline()
+        view = await first_view(process)
+        assert (view["mode"], view["tables"]["kernels"]["rows"][0]["short"]) == ("replay", "render_julia")
+
+
+def test_doctor_traces_a_launch(cuda):
+    done = streamprof("doctor")
+    assert done.returncode == 0
+    assert [line.split()[:2] for line in done.stdout.splitlines()] == [
+        ["ok", subject] for subject in ("driver", "GPU", "CUPTI", "tracing")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("STANDIN_INIT_ERROR", "100", "CUDA_ERROR_NO_DEVICE"),
+        ("STREAMPROF_CUPTI", "/no/such", "STREAMPROF_CUPTI names no usable CUPTI"),
+        ("STANDIN_SUBSCRIBE_ERROR", "39", "another profiler"),
+    ],
+)
+def test_doctor_names_the_fault(cuda, monkeypatch, variable, value, message):
+    monkeypatch.setenv(variable, value)
+    done = streamprof("doctor")
+    assert (done.returncode, done.stderr) == (1, "")
+    assert done.stdout.splitlines()[-1].startswith("FAILED")
+    assert message in done.stdout
+
+
+def test_help_and_import_load_neither_pyarrow_nor_the_server():
+    code = "import sys, streamprof.cli; print({'pyarrow', 'websockets', 'cuda'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-P", "-c", code]) == b"set()\n"
