@@ -1,5 +1,8 @@
 """An asyncio-native, event-streaming CUDA profiler."""
 
+from streamprof.capture.counters import Metric, list_metrics
+from streamprof.capture.ranges import pop_external_id, push_external_id, range
+from streamprof.hub.handler import Handler
 from streamprof.hub.subscription import Subscription
 from streamprof.model.batch import Batch
 from streamprof.model.errors import (
@@ -8,10 +11,30 @@ from streamprof.model.errors import (
     LaunchError,
     RecordingError,
     ServeError,
+    SettingsError,
     StreamprofError,
     SubscriptionOverflow,
 )
-from streamprof.model.events import ApiCall, Event, Gpu, GpuWork, Kernel, Loss, Memcpy, Memset, Process
+from streamprof.model.events import (
+    ApiCall,
+    Event,
+    Gpu,
+    GpuWork,
+    Kernel,
+    Loss,
+    Memcpy,
+    Memory,
+    Memset,
+    Overhead,
+    Pending,
+    Process,
+    Range,
+    Resource,
+    Sample,
+    Sync,
+    UnifiedMemory,
+)
+from streamprof.model.filters import Filter
 from streamprof.profiler import LaunchedProfiler, Profiler, launch, open, profile
 
 __all__ = [
@@ -20,22 +43,38 @@ __all__ = [
     "CaptureError",
     "ClosedError",
     "Event",
+    "Filter",
     "Gpu",
     "GpuWork",
+    "Handler",
     "Kernel",
     "LaunchError",
     "LaunchedProfiler",
     "Loss",
     "Memcpy",
+    "Memory",
     "Memset",
+    "Metric",
+    "Overhead",
+    "Pending",
     "Process",
     "Profiler",
+    "Range",
     "RecordingError",
+    "Resource",
+    "Sample",
     "ServeError",
+    "SettingsError",
     "StreamprofError",
     "Subscription",
     "SubscriptionOverflow",
+    "Sync",
+    "UnifiedMemory",
     "launch",
+    "list_metrics",
     "open",
+    "pop_external_id",
     "profile",
+    "push_external_id",
+    "range",
 ]

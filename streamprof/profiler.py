@@ -1,7 +1,7 @@
 """`profile()`, `launch()` and `open()`: a source, a hub and their tasks, wired together."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import IO, Any, TypeVar, Unpack, overload
 
@@ -11,6 +11,7 @@ from streamprof.capture.inprocess import ThisProcess
 from streamprof.capture.launcher import Command, Launcher
 from streamprof.capture.settings import Options, Settings
 from streamprof.formats.sources import RecordingSource, ReplaySource
+from streamprof.hub.handler import Handler
 from streamprof.hub.hub import Hub
 from streamprof.hub.mailbox import DEFAULT_CAPACITY, Overflow
 from streamprof.hub.subscription import Subscription
@@ -18,7 +19,7 @@ from streamprof.model.batch import Batch
 from streamprof.model.errors import ClosedError, RecordingError
 from streamprof.model.events import Event, Process
 from streamprof.model.filters import Conditions, Filter
-from streamprof.model.source import Source
+from streamprof.model.source import Changes, Source
 from streamprof.recorder import Recorder
 from streamprof.tasks import BackgroundTasks
 
@@ -40,6 +41,7 @@ class Profiler:
         self._started = False
         self._closing = anyio.Event()
         self._recorders: list[Recorder] = []
+        self._handlers: list[Handler] = []
 
     @property
     def lost(self) -> int:
@@ -97,6 +99,29 @@ class Profiler:
         self._hub.demand()
         if self._started:
             await self._source.flush()
+
+    async def configure(self, **changes: Unpack[Changes]) -> Changes:
+        """Changes what a live program's processes capture, and returns all that they now do."""
+        self._require_open()
+        return await self._source.configure(changes)
+
+    def on(
+        self,
+        filter: Filter | type[E] | str,
+        handler: Callable[[E], Awaitable[object] | None],
+        *,
+        buffer: int = DEFAULT_CAPACITY,
+    ) -> Handler:
+        """Calls a plain or async function on the loop, for each matching event in turn, until the block ends.
+
+        Each handler has its own buffer, so one that is slow or raises harms no other.
+        """
+        self._require_open()
+        mailbox = self._hub.subscribe(filter if isinstance(filter, Filter) else Filter(filter), buffer)
+        registered = Handler(mailbox, handler, self._hub.demand)
+        self._handlers.append(registered)
+        self._tasks.spawn(registered.run)
+        return registered
 
     async def wait(self) -> None:
         """Waits for the end of the stream: a file's last event, or a launched program's."""
@@ -159,6 +184,8 @@ class Profiler:
             self._source.close()
         self._hub.end()
         self._closing.set()
+        for handler in self._handlers:
+            handler.finish_within(0 if cancelled else _STOP_LIMIT)
         await self._tasks.join()
 
 
@@ -206,7 +233,7 @@ async def _session(profiler: P, *, start: bool = True) -> AsyncIterator[P]:
         async with profiler._tasks.running():
             if start:
                 await profiler._start()
-            # Nothing is awaited between starting the pump and the user's block, so its first subscriptions miss nothing.
+            # Nothing is awaited between here and the user's block, so its first subscriptions miss nothing.
             cancelled = False
             try:
                 yield profiler
@@ -227,7 +254,7 @@ async def profile(**options: Unpack[Options]) -> AsyncIterator[Profiler]:
 
     Leaving the block waits up to ten seconds for GPU work that is still running, without blocking the loop.
     """
-    async with _session(Profiler(ThisProcess(Settings(**options)))) as profiler:
+    async with _session(Profiler(ThisProcess(Settings.of(options)))) as profiler:
         yield profiler
 
 
@@ -248,7 +275,7 @@ async def launch(
     Leaving the block waits for the program. Cancelling the block terminates it. An exception in the block only stops
     the profiling, because a consumer's fault must not cost the job.
     """
-    launcher = Launcher(command, Settings(**options), env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+    launcher = Launcher(command, Settings.of(options), env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
     async with _session(LaunchedProfiler(launcher), start=autostart) as profiler:
         yield profiler
         await launcher.wait()

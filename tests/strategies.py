@@ -11,6 +11,7 @@ _BY_TYPE = {
     int: st.integers(-(2**62), 2**62),
     Int32: _int32,
     float: st.floats(allow_nan=False, allow_infinity=False),
+    bool: st.booleans(),
     str: _text,
     Dim3: st.tuples(_int32, _int32, _int32),
 }

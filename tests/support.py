@@ -1,6 +1,7 @@
 """What tests of every kind share."""
 
 import asyncio
+import inspect
 import os
 import re
 import shutil
@@ -65,6 +66,15 @@ class Trace:
         assert [event for event in self.of(GpuWork) if not event.timed] == []
         self.callers(self.of(GpuWork))
         assert {call.group for call in self.callers(self.of(Kernel))} <= {"launch"}
+
+
+async def captured(work, *kinds, **options):
+    """The events of a plain or async function, run in this process."""
+    async with streamprof.profile(**options) as profiler:
+        events = profiler.events(*kinds)
+        if inspect.isawaitable(result := work()):
+            await result
+    return events.drain()
 
 
 async def trace(*command, **options):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamprof.analysis.intervals import IntervalSet
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, without_entries
 from streamprof.model.columns import Array
 from streamprof.model.events import ApiCall, Event, GpuWork
 
@@ -36,6 +36,8 @@ class Totals:
     def add(self, batch: Batch[Event]) -> None:
         if not issubclass(batch.type, GpuWork | ApiCall):
             return
+        if batch.type is ApiCall:
+            batch = without_entries(batch)
         if not (timed := batch.timed).all():
             self.untimed += int((~timed).sum())
             batch = batch.select(timed)

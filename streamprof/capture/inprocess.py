@@ -3,40 +3,54 @@
 import os
 import socket
 import sys
+from collections.abc import Iterable
 
 import anyio
 
+from streamprof.capture import scopes
 from streamprof.capture.connection import HURRIED_PATIENCE, PATIENCE, Connection
-from streamprof.capture.library import library
+from streamprof.capture.library import library, library_path
+from streamprof.capture.live import LiveSource
 from streamprof.capture.settings import Settings
 from streamprof.model.errors import CaptureError
-from streamprof.model.source import Sink, Source
+from streamprof.model.source import Sink
 
 
-class ThisProcess(Source):
-    mode = "live"
-
+class ThisProcess(LiveSource):
     def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, os.environ)
         self.title = os.path.basename(sys.argv[0]) or "python"
-        self._settings = settings
         ours, self._theirs = socket.socketpair()
         self._connection = Connection(ours)
+        self._tracing = False
+        self._added_env: dict[str, str] = {}
 
-    async def start(self) -> None:
-        lines = self._settings.lines() + [f"package_dir {folder}" for folder in sys.path if folder]
-        settings = os.fsencode("\n".join(lines))
+    async def _start(self) -> None:
+        settings = self._settings.for_this_python()
         if not await anyio.to_thread.run_sync(lambda: library().streamprof_start(self._theirs.detach(), settings)):
             raise CaptureError(await self._connection.refusal())
+        self._added_env = {key: value for key, value in self._nvtx_injection().items() if key not in os.environ}
+        os.environ.update(self._added_env)
+        self._tracing = True
+        scopes.activate(library_path())
+        # The steps of tasks that are already scheduled, this one among them, were not hooked. Let them pass.
+        await anyio.lowlevel.cancel_shielded_checkpoint()
 
-    async def run(self, sink: Sink) -> None:
+    async def _trace(self, sink: Sink) -> None:
         await self._connection.run(sink)
 
-    async def flush(self) -> None:
-        await self._connection.flush()
+    async def _connections(self) -> Iterable[Connection]:
+        return [self._connection]
 
     async def stop(self, *, hurry: bool) -> None:
         self._connection.stop(HURRIED_PATIENCE if hurry else PATIENCE)
 
     def close(self) -> None:
+        super().close()
         self._connection.close()
         self._theirs.close()
+        if self._tracing:
+            self._tracing = False
+            scopes.deactivate()
+            for key in self._added_env:
+                os.environ.pop(key, None)

@@ -4,28 +4,27 @@ import os
 import shutil
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import anyio
 
-from streamprof.capture.library import library_path, require_driver
+from streamprof.capture.connection import Connection
+from streamprof.capture.library import CUDA_INJECTION, FILE_NAME, library_path, require_driver
 from streamprof.capture.listener import Listener
+from streamprof.capture.live import LiveSource
 from streamprof.capture.settings import Settings
 from streamprof.model.errors import CaptureError, LaunchError
-from streamprof.model.source import Sink, Source
+from streamprof.model.source import Changes, Sink
 
-_INJECTION = "CUDA_INJECTION64_PATH"
 _POLL_SECONDS = 0.02
 _SECONDS_BEFORE_KILL = 5.0
 
 Command = Sequence[str | os.PathLike[str]]
 
 
-class Launcher(Source):
+class Launcher(LiveSource):
     """The program is a plain `Popen`, which asyncio's own subprocesses are not: they are killed with their loop."""
-
-    mode = "live"
 
     def __init__(self, command: Command, settings: Settings, env: Mapping[str, str] | None, **popen: Any) -> None:
         if isinstance(command, str | bytes) or not command:
@@ -33,8 +32,8 @@ class Launcher(Source):
         if pipes := [name for name in ("stdin", "stdout", "stderr") if popen.get(name) == subprocess.PIPE]:
             raise ValueError(f"{pipes[0]} cannot be PIPE, which nothing would serve: give a file or a descriptor")
         self._command = [os.fspath(word) for word in command]
-        self._settings = settings
         self._env = dict(os.environ if env is None else env)
+        super().__init__(settings, self._env)
         self._popen = popen
         self._check_program()
         self.title = os.path.basename(self._command[0])
@@ -42,7 +41,7 @@ class Launcher(Source):
         self._listener = Listener()
         self._refusal: str | None = None
 
-    async def start(self) -> None:
+    async def _start(self) -> None:
         try:
             self._env |= self._injection()
         except CaptureError as error:
@@ -54,7 +53,7 @@ class Launcher(Source):
             status = 127 if isinstance(error, FileNotFoundError) else 126
             raise LaunchError(f"cannot run {self._command[0]}: {error.strerror}", status) from error
 
-    async def run(self, sink: Sink) -> None:
+    async def _trace(self, sink: Sink) -> None:
         if self._refusal:
             sink.notify(self._refusal)
         async with anyio.create_task_group() as tasks:
@@ -86,13 +85,20 @@ class Launcher(Source):
             self.process.kill()
             await self.wait()
 
-    async def flush(self) -> None:
-        await self._listener.flush()
+    async def _connections(self) -> Iterable[Connection]:
+        await self._listener.accept_waiting()
+        return list(self._listener.connections)
+
+    async def configure(self, changes: Changes) -> Changes:
+        # Processes that start later inherit the old settings, and are told the new ones as they connect.
+        self._listener.changed_settings = self._settings.changed(changes)
+        return await super().configure(changes)
 
     async def stop(self, *, hurry: bool) -> None:
         self._listener.stop()
 
     def close(self) -> None:
+        super().close()
         self._listener.stop()
         self._listener.close()
         if self.process and self.returncode is None:
@@ -113,12 +119,12 @@ class Launcher(Source):
             raise LaunchError(f"cannot run {program}: it is not an executable file", 126)
 
     def _injection(self) -> dict[str, str]:
-        other = self._env.get(_INJECTION)
-        if other and os.path.basename(other) != os.path.basename(library_path()):
-            raise CaptureError(f"{_INJECTION} already names another tool ({other}). Unset it to use streamprof.")
+        other = self._env.get(CUDA_INJECTION)
+        if other and os.path.basename(other) != FILE_NAME:
+            raise CaptureError(f"{CUDA_INJECTION} already names another tool ({other}). Unset it to use streamprof.")
         require_driver()
-        return {
-            _INJECTION: library_path(),
+        return self._nvtx_injection() | {
+            CUDA_INJECTION: library_path(),
             "STREAMPROF_SOCKET": self._listener.path,
             "STREAMPROF_SETTINGS": "\n".join(self._settings.lines()),
         }

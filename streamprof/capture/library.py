@@ -8,9 +8,16 @@ from typing import Any
 
 from streamprof.model.errors import CaptureError
 
+CUDA_INJECTION = "CUDA_INJECTION64_PATH"
+NVTX_INJECTION = "NVTX_INJECTION64_PATH"
+FILE_NAME = "libstreamprof.so"
+
 # The result, then the arguments. native/exports.cpp says what each does.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "streamprof_start": (ctypes.c_bool, ctypes.c_int, ctypes.c_char_p),
+    "streamprof_open_range": (ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p),
+    "streamprof_close_range": (None, ctypes.c_int64),
+    "streamprof_set_task": (None, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int64),
     "streamprof_find_driver": (ctypes.c_bool, ctypes.c_char_p, ctypes.c_size_t),
     "streamprof_demangle": (ctypes.c_void_p, ctypes.c_char_p),
     "streamprof_free": (None, ctypes.c_void_p),
@@ -19,7 +26,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 @cache
 def library_path() -> str:
-    path = str(files("streamprof.capture") / "libstreamprof.so")
+    path = str(files("streamprof.capture") / FILE_NAME)
     if not os.path.isfile(path):
         raise CaptureError(
             f"the native collector is missing from {os.path.dirname(path)}. Install streamprof with pip."
@@ -27,9 +34,14 @@ def library_path() -> str:
     return path
 
 
-@cache
 def library() -> ctypes.CDLL:
-    native = ctypes.CDLL(library_path())
+    return load(library_path())
+
+
+@cache
+def load(path: str, *, keep_gil: bool = False) -> ctypes.CDLL:
+    """Short calls are cheaper with the GIL kept, and do not hand it to another thread."""
+    native = ctypes.PyDLL(path) if keep_gil else ctypes.CDLL(path)
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(native, name)
         function.restype = result

@@ -9,6 +9,7 @@ import tempfile
 import anyio
 
 from streamprof.capture.connection import HURRIED_PATIENCE, Connection
+from streamprof.capture.settings import Settings
 from streamprof.model.source import Sink
 
 # sun_path holds 108 bytes, of which our own folder and file take 31.
@@ -26,11 +27,12 @@ class Listener:
         )
         self.path = os.path.join(self._folder, "socket")
         self.ever_connected = False
+        self.changed_settings: Settings | None = None
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.bind(self.path)
         self._socket.listen(socket.SOMAXCONN)
         self._socket.setblocking(False)
-        self._connections: set[Connection] = set()
+        self.connections: set[Connection] = set()
         self._accepting = anyio.CancelScope()
 
     async def run(self, sink: Sink) -> None:
@@ -43,29 +45,26 @@ class Listener:
                         readers.start_soon(self._read, connection, sink)
             while connection := self._accept():
                 readers.start_soon(self._read, connection, sink)
-            for connection in self._connections:
+            for connection in self.connections:
                 connection.stop(HURRIED_PATIENCE)
             readers.cancel_scope.deadline = anyio.current_time() + _FAREWELL
         if readers.cancel_scope.cancelled_caught:
             sink.notify("a traced process did not answer when tracing stopped, so its last events are missing")
 
-    async def flush(self) -> None:
-        # A process may have connected, and worked, since the loop last looked.
+    async def accept_waiting(self) -> None:
+        """A process may have connected, and worked, since the loop last looked."""
         waiting = select.poll()
         while not self._accepting.cancel_called:
             waiting.register(self._socket, select.POLLIN)
             if not waiting.poll(0):
                 break
             await anyio.sleep(0.001)
-        async with anyio.create_task_group() as flushes:
-            for connection in self._connections:
-                flushes.start_soon(connection.flush)
 
     def stop(self) -> None:
         self._accepting.cancel()
 
     def close(self) -> None:
-        for connection in self._connections:
+        for connection in self.connections:
             connection.close()
         self._socket.close()
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -76,9 +75,11 @@ class Listener:
         except BlockingIOError:
             return None
         self.ever_connected = True
-        self._connections.add(connection)
+        if self.changed_settings:
+            connection.send_settings(self.changed_settings)
+        self.connections.add(connection)
         return connection
 
     async def _read(self, connection: Connection, sink: Sink) -> None:
         await connection.run(sink)
-        self._connections.remove(connection)
+        self.connections.remove(connection)

@@ -1,29 +1,113 @@
 """How to capture."""
 
-from dataclasses import dataclass
-from typing import TypedDict
+import os
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamprof.capture.choices import Words, choose, split, unknown
+from streamprof.capture.cuda_names import call_names
+from streamprof.model.errors import SettingsError
+from streamprof.model.source import Changes
+
+# By the names that users give, the groups and domains that the collector knows calls by.
+_CALL_GROUPS = {
+    "launches": ["launch"],
+    "memory": ["copy", "set", "allocate", "free"],
+    "sync": ["synchronize"],
+    "graphs": ["graph"],
+    "streams": ["stream"],
+    "events": ["event"],
+}
+_DEFAULT_CALLS = frozenset(group for groups in _CALL_GROUPS.values() for group in groups)
+_CALL_CHOICES = {
+    **_CALL_GROUPS,
+    "runtime": ["runtime"],
+    "driver": ["driver"],
+    "default": _DEFAULT_CALLS,
+    "all": ["runtime", "driver"],
+    "none": [],
+}
+
+_DEFAULT_CAPTURE = frozenset({"ranges", "pending", "memory", "resources"})
+_CAPTURE = _DEFAULT_CAPTURE | {"sync", "sync_points", "overhead", "unified_memory"}
+_CAPTURE_CHOICES = {"default": _DEFAULT_CAPTURE, "all": _CAPTURE - {"unified_memory"}, "none": frozenset()}
+
+_LIMITS = {
+    "queue_bytes": (1 << 12, 1 << 40),
+    "flush_interval": (0.001, 1),
+    "sample_interval": (0.0001, 1),
+    "device_buffer_bytes": (1 << 16, 1 << 32),
+    "device_buffer_limit": (1, 1 << 16),
+}
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `profile()` and `launch()`: the fields of `Settings`."""
+class Options(Changes, total=False):
+    """The keyword arguments of `profile()` and `launch()`. docs/capture.md explains each."""
 
+    metrics: bool | Words
+    sample_interval: float
     queue_bytes: int
     flush_interval: float
+    per_thread_buffers: bool
+    device_buffer_bytes: int
+    device_buffer_limit: int
 
 
 @dataclass(frozen=True)
 class Settings:
+    calls: frozenset[str] = _DEFAULT_CALLS
+    capture: frozenset[str] = _DEFAULT_CAPTURE
+    enter_exit: bool = False
+    metrics: tuple[str, ...] = ()
+    sample_interval: float = 0.01
     queue_bytes: int = 64 << 20
-    """The most memory that unsent records may take in each traced process."""
     flush_interval: float = 0.01
-    """Seconds between sends."""
+    per_thread_buffers: bool = True
+    device_buffer_bytes: int = 0
+    device_buffer_limit: int = 0
 
-    def __post_init__(self) -> None:
-        if not 1 << 12 <= self.queue_bytes <= 1 << 40:
-            raise ValueError(f"queue_bytes must be from 4096 (4 KiB) to 2**40, not {self.queue_bytes}")
-        if not 0.001 <= self.flush_interval <= 1:
-            raise ValueError(f"flush_interval must be from 0.001 to 1 second, not {self.flush_interval}")
+    @staticmethod
+    def of(options: Options) -> "Settings":
+        rest: dict[str, Any] = dict(options)
+        for name in rest.keys() - Options.__optional_keys__:
+            raise unknown("options", name, Options.__optional_keys__, "See docs/capture.md.")
+        for name, (least, most) in _LIMITS.items():
+            if name in rest and not least <= rest[name] <= most:
+                raise SettingsError(f"{name} must be from {least} to {most}, not {rest[name]}")
+        changes: Any = {name: rest.pop(name) for name in Changes.__optional_keys__ & rest.keys()}
+        metrics = rest.pop("metrics", False) or ()
+        return Settings(metrics=tuple(split("default" if metrics is True else metrics)), **rest).changed(changes)
+
+    def changed(self, changes: Changes) -> "Settings":
+        for name in changes.keys() - Changes.__optional_keys__:
+            raise SettingsError(f"{name} cannot change while running; calls, capture and enter_exit can")
+        calls, capture = self.calls, self.capture
+        if "calls" in changes:
+            calls = choose("calls", changes["calls"], calls, _CALL_CHOICES, call_names())
+        if "capture" in changes:
+            capture = choose("capture", changes["capture"], capture, _CAPTURE_CHOICES, _CAPTURE)
+        return replace(self, calls=calls, capture=capture, enter_exit=changes.get("enter_exit", self.enter_exit))
+
+    def changeable(self) -> Changes:
+        """In the words that would set them."""
+        groups = [name for name, members in _CALL_GROUPS.items() if self.calls.issuperset(members)]
+        calls = groups + sorted(self.calls - _DEFAULT_CALLS)
+        return {"calls": calls, "capture": sorted(self.capture), "enter_exit": self.enter_exit}
 
     def lines(self) -> list[str]:
         """As the collector reads them."""
-        return [f"queue_bytes {int(self.queue_bytes)}", f"flush_interval_ms {round(self.flush_interval * 1000)}"]
+        return [
+            f"queue_bytes {int(self.queue_bytes)}",
+            f"flush_interval_ms {round(self.flush_interval * 1000)}",
+            f"per_thread_buffers {int(self.per_thread_buffers)}",
+            f"device_buffer_bytes {int(self.device_buffer_bytes)}",
+            f"device_buffer_limit {int(self.device_buffer_limit)}",
+            f"calls {' '.join(self.calls)}",
+            f"kinds {' '.join(self.capture)}",
+            f"enter_exit {int(self.enter_exit)}",
+        ]
+
+    def for_this_python(self) -> bytes:
+        """With the folders in which this interpreter's own CUPTI wheel may be."""
+        return os.fsencode("\n".join([*self.lines(), *(f"package_dir {folder}" for folder in sys.path if folder)]))

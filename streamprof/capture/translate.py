@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from streamprof.capture.cuda_names import error_name
 from streamprof.capture.demangle import demangle
 from streamprof.capture.messages import Table
 from streamprof.model.batch import Batch, Texts
-from streamprof.model.events import KINDS, Event, Gpu, GpuWork, Kernel, Process
+from streamprof.model.columns import columns_of
+from streamprof.model.events import KINDS, ApiCall, Event, Gpu, Kernel, Pending, Process
 
 
 class Translator:
@@ -37,14 +39,20 @@ class Translator:
 
     def _events(self, kind: type[Event], table: Table) -> Batch[Event]:
         columns: dict[str, Any] = {**table.columns, "pid": self.process.pid}
-        if issubclass(kind, GpuWork):
-            devices, codes = np.unique(columns["device"], return_inverse=True)
-            columns["gpu"] = Texts(codes.astype(np.int32), [self._gpu(device) for device in devices.tolist()])
+        if "gpu" in columns_of(kind):
+            columns["gpu"] = Texts.from_numbers(columns["device"], self._gpu)
         if kind is Kernel:
-            raw = columns["raw_name"] = columns["name"]
-            columns["name"] = Texts(raw.codes, [demangle(name) for name in raw.values])
+            columns["raw_name"] = columns["name"]
+        if kind in (Kernel, Pending):
+            columns["name"] = columns["name"].map(demangle)
+        if kind is ApiCall:
+            columns["kernel"] = columns["kernel"].map(demangle)
+            codes, domains = columns["domain"]
+            is_driver = np.array([domain == "driver" for domain in domains])[codes]
+            keys = columns["result"].astype(np.int64) * 2 + is_driver
+            columns["error"] = Texts.from_numbers(keys, lambda key: error_name(key // 2, driver=bool(key % 2)))
         return Batch(kind, table.length, columns)
 
     def _gpu(self, device: int) -> str:
         known = (gpu.uuid for gpu in self.process.gpus if gpu.device == device)
-        return next(known, f"{self.process.host}:{self.process.pid}:{device}")
+        return next(known, f"{self.process.host}:{self.process.pid}:{device}" if device >= 0 else "")

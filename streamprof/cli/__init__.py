@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from streamprof import LaunchError, StreamprofError
+from streamprof.cli.control import control
 from streamprof.cli.demo import demo
 from streamprof.cli.doctor import doctor
 from streamprof.cli.messages import SayHandler, say
+from streamprof.cli.metrics import metrics
 from streamprof.cli.run import run
 from streamprof.cli.view import view
 
@@ -18,6 +20,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 # Everything from the program's name on belongs to the program, with or without "--".
 app.command(context_settings={"allow_interspersed_args": False})(run)
 app.command()(view)
+app.command()(control)
+app.command()(metrics)
 app.command()(demo)
 app.command()(doctor)
 

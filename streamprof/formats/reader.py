@@ -90,7 +90,7 @@ def _split_by_kind(stored: pa.RecordBatch) -> Iterator[Batch[Event]]:
 def _column(array: pa.Array, column: Column) -> Any:
     if column.is_text:
         return _texts(array, column.default)
-    return (array.fill_null(column.default) if array.null_count else array).to_numpy()
+    return (array.fill_null(column.default) if array.null_count else array).to_numpy(zero_copy_only=False)
 
 
 def _texts(array: pa.Array, default: str) -> Texts:

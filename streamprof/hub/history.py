@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from streamprof.hub.marks import Marks
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, without_entries
 from streamprof.model.events import ApiCall, Event, GpuWork
 
 DEFAULT_BYTES = 256 << 20
@@ -44,7 +44,7 @@ class History:
         self._chunks: deque[Chunk] = deque()
 
     def add(self, batch: Batch[Event]) -> None:
-        if not issubclass(batch.type, GpuWork | ApiCall) or not len(marks := Marks.of(batch)):
+        if not issubclass(batch.type, GpuWork | ApiCall) or not len(marks := Marks.of(without_entries(batch))):
             return
         if self._chunks and len(self._chunks[-1].marks) < _CHUNK_ROWS:
             small = self._chunks.pop()

@@ -81,14 +81,10 @@ class Hub:
     async def gather(self, mailbox: Mailbox, every: float) -> list[Batch[Event]]:
         """For subscribers that work in bulk: what arrives within `every` seconds of the next batch, merged.
 
-        It is empty at the end, even one caused by an error, which is for the source's owner to report.
+        It is empty at the end.
         """
         self.demand()
-        try:
-            first = await mailbox.receive()
-        except Exception:
-            return []
-        if first is None:
+        if (first := await mailbox.receive_quietly()) is None:
             return []
         with anyio.move_on_after(every):
             await mailbox.wait_until_filling()

@@ -119,6 +119,13 @@ class Mailbox:
             await self._changed.wait()
         return batch
 
+    async def receive_quietly(self) -> Batch[Event] | None:
+        """Like `receive`, for subscribers that leave the reporting of a source's error to its owner."""
+        try:
+            return await self.receive()
+        except Exception:
+            return None
+
     def end(self, error: Exception | None = None) -> None:
         """No more will come. What is waiting can still be taken."""
         self._ended = True

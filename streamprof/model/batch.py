@@ -1,13 +1,13 @@
 """Batches: the form in which events travel."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from streamprof.model.columns import Array, Field, columns_of, compact, fields_of, intern
-from streamprof.model.events import Event
+from streamprof.model.events import ApiCall, Event
 
 if TYPE_CHECKING:
     import pyarrow
@@ -25,8 +25,22 @@ class Texts(NamedTuple):
     codes: Array
     values: Sequence[str]
 
+    @staticmethod
+    def from_numbers(numbers: Array, spell: Callable[[int], str]) -> "Texts":
+        """A column with the string that each row's number stands for."""
+        table: dict[str, int] = {}
+        if numbers.min() == numbers.max():
+            return Texts(np.zeros(len(numbers), np.int32), [spell(int(numbers[0]))])
+        distinct, codes = np.unique(numbers, return_inverse=True)
+        return Texts(intern(table, map(spell, distinct.tolist()))[codes], list(table))
+
     def compacted(self) -> "Texts":
         return Texts(*compact(self.codes, self.values))
+
+    def map(self, change: Callable[[str], str]) -> "Texts":
+        """The same column with each distinct string changed."""
+        table: dict[str, int] = {}
+        return Texts(intern(table, map(change, self.values))[self.codes], list(table))
 
     def decoded(self) -> Array:
         return np.array(self.values, object)[self.codes]
@@ -180,6 +194,13 @@ class Batch(Generic[E_co]):
                 for name, data in columns.items()
             }
         )
+
+
+def without_entries(batch: Batch[Event]) -> Batch[Event]:
+    """The batch with each API call in it once, even if calls were captured as an entry and an exit."""
+    if batch.type is not ApiCall or "enter" not in batch.texts("phase").values:
+        return batch
+    return batch.select(batch["phase"] != "enter")
 
 
 def merge_by_kind(batches: Iterable[Batch[Event]], up_to: int = 1 << 17) -> list[Batch[Event]]:

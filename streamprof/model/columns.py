@@ -45,16 +45,17 @@ class Column:
 
 @cache
 def fields_of(kind: type[Event]) -> tuple[Field, ...]:
-    forms: dict[Any, Any] = {int: "number", Int32: "number", float: "number", Dim3: "dim3", str: "text"}
+    forms: dict[Any, Any] = dict.fromkeys([int, Int32, float, bool], "number") | {Dim3: "dim3", str: "text"}
+    blank = kind()
     return tuple(
-        Field(field.name, forms.get(field.type, "json"), field.type, field.default)
+        Field(field.name, forms.get(field.type, "json"), field.type, getattr(blank, field.name))
         for field in msgspec.structs.fields(kind)
     )
 
 
 @cache
 def columns_of(kind: type[Event]) -> dict[str, Column]:
-    dtypes: dict[Any, str] = {int: "int64", float: "float64"}
+    dtypes: dict[Any, str] = {int: "int64", float: "float64", bool: "bool"}
     return {
         name: Column(name, np.dtype(dtypes.get(field.type, "int32")), isinstance(default, str), default)
         for field in fields_of(kind)

@@ -9,6 +9,10 @@ class CaptureError(StreamprofError):
     """Tracing cannot start: there is no driver or no CUPTI, or something else holds CUPTI."""
 
 
+class SettingsError(StreamprofError, ValueError):
+    """An option has a value that makes no sense, such as a misspelt name."""
+
+
 class LaunchError(StreamprofError):
     """The program cannot be started. `exit_status` is what a shell would give: 126 or 127."""
 

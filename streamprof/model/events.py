@@ -4,7 +4,7 @@ These classes are the schema of everything else: batch columns, recordings and t
 Every field has a default, which is what a source that lacks it gives.
 """
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
@@ -44,6 +44,12 @@ class GpuWork(Event, frozen=True):
     context: int = -1
     graph_id: int = 0
     graph_node_id: int = 0
+    launch_ns: int = 0
+    """When the call that asked for it began, or 0 if that was not seen."""
+    range: str = ""
+    """The innermost range that was open at its launch. `range_id` leads to that one, and so to those around it."""
+    range_id: int = -1
+    external_id: int = -1
 
 
 class Kernel(GpuWork, frozen=True, tag="kernel"):
@@ -78,7 +84,7 @@ class Memset(GpuWork, frozen=True, tag="memset"):
     kind = "memset"
 
     bytes: int = 0
-    value: int = 0
+    fill: int = 0
     memory: str = ""
 
 
@@ -92,6 +98,126 @@ class ApiCall(Event, frozen=True, tag="api"):
     domain: str = ""
     group: str = ""
     result: Int32 = 0
+    error: str = ""
+    """The name of `result`, unless that is 0."""
+    kernel: str = ""
+    """For a launch, the kernel's demangled name."""
+    phase: str = "call"
+    """With `enter_exit`, each call makes two events: "enter", an instant, and "exit", which spans the call."""
+
+
+class Sync(Event, frozen=True, tag="sync"):
+    """A wait for a context, a stream or an event, which `name` gives."""
+
+    kind = "sync"
+
+    context: int = -1
+    event_id: int = -1
+
+
+class Range(Event, frozen=True, tag="range"):
+    """A named span of a thread's or a task's time. It arrives after all the GPU work that was launched inside it.
+
+    `form` is "block" for `streamprof.range`, and "push", "start" or "mark" for NVTX.
+    """
+
+    kind = "range"
+
+    tid: int = -1
+    range_id: int = -1
+    parent_id: int = -1
+    domain: str = ""
+    form: str = ""
+    tags: dict[str, Any] = msgspec.field(default_factory=dict)
+    closed: bool = True
+    """False if it was still open when tracing ended."""
+    gpu_ns: int = 0
+    """The summed durations of its kernels, copies and sets, those of inner ranges included."""
+    kernels: int = 0
+    gpu_start_ns: int = 0
+    gpu_end_ns: int = 0
+
+
+class Memory(Event, frozen=True, tag="memory"):
+    """An allocation, a free or a change to a pool, which `name` gives."""
+
+    kind = "memory"
+
+    gpu: str = ""
+    context: int = -1
+    memory: str = ""
+    address: int = 0
+    bytes: int = 0
+    live_bytes: int = 0
+    """Afterwards, how much of this GPU's memory the process has allocated since tracing began, and not freed."""
+    pool: int = 0
+    pool_bytes: int = 0
+    pool_used_bytes: int = 0
+
+
+class Resource(Event, frozen=True, tag="resource"):
+    """A context, a stream or a module, which `name` gives, was "created", "destroyed", or "found" as tracing began."""
+
+    kind = "resource"
+
+    gpu: str = ""
+    context: int = -1
+    action: str = ""
+    module_id: int = -1
+    bytes: int = 0
+
+
+class UnifiedMemory(Event, frozen=True, tag="unified_memory"):
+    """A "migration" of managed memory, or a "gpu_fault" or "cpu_fault" on it."""
+
+    kind = "unified_memory"
+
+    gpu: str = ""
+    address: int = 0
+    bytes: int = 0
+    count: int = 0
+    src_device: Int32 = -1
+    dst_device: Int32 = -1
+    cause: str = ""
+
+
+class Overhead(Event, frozen=True, tag="overhead"):
+    """Time that CUPTI or the driver took for itself."""
+
+    kind = "overhead"
+
+    tid: int = -1
+
+
+class Sample(Event, frozen=True, tag="sample"):
+    """A metric's value over a span, for a whole GPU, whoever is using it."""
+
+    kind = "sample"
+
+    gpu: str = ""
+    value: float = 0.0
+    unit: str = ""
+
+
+class Pending(Event, frozen=True, tag="pending"):
+    """Something overdue, from its call or launch until now. It is repeated for as long as that lasts.
+
+    `what` is "call" for a call that has not returned, and "kernel", "memcpy" or "memset" for unfinished work.
+    """
+
+    kind = "pending"
+
+    what: str = ""
+    gpu: str = ""
+    context: int = -1
+    tid: int = -1
+    range: str = ""
+    range_id: int = -1
+    external_id: int = -1
+
+    @property
+    def age_ns(self) -> int:
+        return self.duration_ns
 
 
 class Gpu(msgspec.Struct, frozen=True):
@@ -113,6 +239,9 @@ class Process(Event, frozen=True, tag="process"):
 
     host: str = ""
     state: str = ""
+    rank: Int32 = -1
+    local_rank: Int32 = -1
+    world_size: Int32 = -1
     gpus: tuple[Gpu, ...] = ()
     cupti_version: Int32 = 0
     cupti_path: str = ""
@@ -126,4 +255,22 @@ class Loss(Event, frozen=True, tag="loss"):
     count: int = 0
 
 
-KINDS: dict[str, type[Event]] = {cls.kind: cls for cls in (Kernel, Memcpy, Memset, ApiCall, Process, Loss)}
+KINDS: dict[str, type[Event]] = {
+    cls.kind: cls
+    for cls in (
+        Kernel,
+        Memcpy,
+        Memset,
+        ApiCall,
+        Sync,
+        Range,
+        Memory,
+        Resource,
+        UnifiedMemory,
+        Overhead,
+        Sample,
+        Pending,
+        Process,
+        Loss,
+    )
+}

@@ -2,12 +2,22 @@
 
 import os
 from abc import ABC, abstractmethod
-from typing import Literal, Protocol
+from collections.abc import Sequence
+from typing import Literal, Protocol, TypedDict
 
 from streamprof.model.batch import Batch
+from streamprof.model.errors import SettingsError
 from streamprof.model.events import Event
 
 Mode = Literal["live", "file", "replay"]
+
+
+class Changes(TypedDict, total=False):
+    """The options of a live source that can change while it runs."""
+
+    calls: str | Sequence[str]
+    capture: str | Sequence[str]
+    enter_exit: bool
 
 
 class Sink(Protocol):
@@ -24,6 +34,10 @@ class Source(ABC):
     mode: Mode
     title: str
     """A short name for people to read. Never a program's arguments, which may hold secrets."""
+
+    async def configure(self, changes: Changes) -> Changes:
+        """Changes what is captured, and returns all that now is."""
+        raise SettingsError(f"{self.title} is not a live program, so what it captures cannot be changed")
 
     def reads(self, path: str | os.PathLike[str]) -> bool:
         """Whether writing to this file would destroy the source."""

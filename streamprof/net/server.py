@@ -1,8 +1,8 @@
-"""One port for the dashboard's page (/), its queries (/view) and the event stream (/stream)."""
+"""One port for the dashboard's page (/), its queries (/view), the event stream (/stream) and commands (/control)."""
 
 import logging
 import socket
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import quote
@@ -19,6 +19,7 @@ from streamprof.model.errors import ServeError
 from streamprof.model.source import Source
 from streamprof.net.access import Access
 from streamprof.net.assets import asset
+from streamprof.net.control import obey
 from streamprof.net.dashboard import Dashboard
 from streamprof.net.sending import send
 from streamprof.net.stream import StreamRequest, stream_events
@@ -44,6 +45,11 @@ class Server:
         self._dashboard = Dashboard(hub, source)
         self._clients: set[ServerConnection] = set()
         self._closing = anyio.Event()
+        self._routes: dict[str, Callable[[ServerConnection, str], Awaitable[None]]] = {
+            "/stream": self._stream,
+            "/view": self._view,
+            "/control": lambda connection, _: obey(connection, source),
+        }
 
     async def listen(self, port: int) -> str:
         """Starts listening, and returns the address to open."""
@@ -65,7 +71,7 @@ class Server:
             self._dashboard.mailbox.close()
             reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
             raise ServeError(
-                f"cannot serve on {self._host} port {port}: {reason}. Choose another host or port; port 0 is any free one."
+                f"cannot serve on {self._host} port {port}: {reason}. Choose another; port 0 is any free one."
             ) from error
         host = socket.gethostname() if self._access.everywhere else self._host
         host = f"[{host}]" if ":" in host else host
@@ -92,7 +98,7 @@ class Server:
             return connection.respond(HTTPStatus.FORBIDDEN, reason)
         if page := asset(path):
             return page
-        if path not in ("/stream", "/view"):
+        if path not in self._routes:
             return connection.respond(HTTPStatus.NOT_FOUND, "There is nothing here. Try / or /stream.\n")
         if not self._access.has_token(request):
             return connection.respond(HTTPStatus.UNAUTHORIZED, "Give the token that streamprof printed.\n")
@@ -110,7 +116,7 @@ class Server:
         path, _, query = connection.request.path.partition("?")
         self._clients.add(connection)
         try:
-            await (self._stream(connection, query) if path == "/stream" else self._view(connection))
+            await self._routes[path](connection, query)
             await connection.close()
         except ConnectionClosed:
             pass
@@ -139,7 +145,7 @@ class Server:
                 mailbox.close()
                 tasks.cancel_scope.cancel()
 
-    async def _view(self, connection: ServerConnection) -> None:
+    async def _view(self, connection: ServerConnection, _: str) -> None:
         """One answer for each query, so a slow page is simply updated less often."""
         last = False
         while not last:

@@ -66,7 +66,7 @@ async def test_cpp_launches_of_every_sort(cpp):
         ("DtoD", "device", "device", 2000),
         ("DtoH", "device", "pinned", 3000),
     ]
-    assert [(fill.bytes, fill.value & 0xFF, fill.memory) for fill in run.of(Memset)] == [(4096, 7, "device")]
+    assert [(fill.bytes, fill.fill & 0xFF, fill.memory) for fill in run.of(Memset)] == [(4096, 7, "device")]
     assert [call.result for call in run.of(ApiCall) if call.name == "cudaMalloc"] == [0, 0, int(printed["result"])]
 
 

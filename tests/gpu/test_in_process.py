@@ -35,6 +35,19 @@ def test_leaving_the_block_waits_for_running_work(seen):
     assert duration > 2e8
 
 
+def test_the_choice_of_calls_changes_while_running(seen):
+    assert seen["chosen"] == [
+        ["cudaLaunchKernel", "call"],
+        ["cudaDeviceSynchronize", "enter"],
+        ["cudaDeviceSynchronize", "exit"],
+    ]
+
+
+def test_existing_contexts_and_streams_are_found(seen):
+    assert seen["found"].count("context") == 1
+    assert "stream" in seen["found"]
+
+
 def test_names_counts_and_durations_match_torch_profiler(python):
     theirs, ours = (printed(python("train", "--compare", tool)) for tool in ("torch", "streamprof"))
     assert Counter(name for name, _ in ours) == Counter(name for name, _ in theirs)

@@ -40,6 +40,11 @@ def build(compiler, parent):
         )
     )
     common = [compiler, "-std=c++17", "-O1", "-g", "-shared", "-fPIC", "-pthread", "-isystem", headers(), "-I", folder]
-    subprocess.run([*common, HERE / "driver.cpp", "-Wl,-soname,libcuda.so.1", "-ldl", "-o", driver], check=True)
-    subprocess.run([*common, HERE / "cupti.cpp", "-Wl,-soname,libcupti.so.13", driver, "-o", cupti], check=True)
+    for library, files in {
+        driver: [HERE / "driver.cpp"],
+        driver.with_name("libnvidia-ml.so.1"): [HERE / "nvml.cpp"],
+        driver.with_name("libannotated.so"): [HERE / "annotated.cpp"],
+        cupti: [HERE / "cupti.cpp", HERE / "counters.cpp", driver],
+    }.items():
+        subprocess.run([*common, *files, f"-Wl,-soname,{library.name}", "-ldl", "-o", library], check=True)
     return folder

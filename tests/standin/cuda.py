@@ -39,6 +39,24 @@ class Cuda:
         domain = "runtime" if name in call_ids("runtime") else "driver"
         self._driver.standin_call(DOMAINS[domain], call_ids(domain)[name], result)
 
+    def allocate(self, address, size, pool=0):
+        self._driver.standin_memory(True, *map(ctypes.c_uint64, (address, size, pool)))
+
+    def free(self, address, size, pool=0):
+        self._driver.standin_memory(False, *map(ctypes.c_uint64, (address, size, pool)))
+
+    def create_pool(self, address):
+        self._driver.standin_create_pool(ctypes.c_uint64(address))
+
+    def cycle_resources(self):
+        self._driver.standin_cycle_resources()
+
+    def overhead(self):
+        self._driver.standin_overhead()
+
+    def unified(self, counter_kind, value, flags=0):
+        self._driver.standin_unified(counter_kind, ctypes.c_uint64(value), flags)
+
     def drop(self, count):
         """Makes CUPTI report that it dropped records."""
         self._driver.standin_drop(ctypes.c_size_t(count))

@@ -20,6 +20,8 @@ constexpr CUpti_CallbackId kIds = 2048;
 // Records are laid this far apart, whatever their struct, as a newer CUPTI's are longer than the reader knows.
 constexpr size_t kStride = 256;
 
+constexpr uint32_t kUnfinished = 1u << 31;
+
 struct Buffer {
   uint8_t* data;
   size_t size;
@@ -32,6 +34,7 @@ struct State {
   CUpti_BuffersCallbackRequestFunc request = nullptr;
   CUpti_BuffersCallbackCompleteFunc complete = nullptr;
   std::set<CUpti_ActivityKind> kinds;
+  std::map<CUpti_ActivityAttribute, uint64_t> attributes;
   std::map<std::thread::id, std::deque<Buffer>> buffers;
   std::atomic<size_t> dropped{0};
   std::atomic<CUpti_CallbackFunc> callback{nullptr};
@@ -41,6 +44,8 @@ struct State {
 const std::map<std::pair<int, CUpti_CallbackId>, const char*>& names = *new std::map<std::pair<int, CUpti_CallbackId>, const char*>{
 #include "call_names.inc"
 };
+
+uint32_t& kind_at(uint8_t* record) { return *reinterpret_cast<uint32_t*>(record); }
 
 void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (auto callback = state.callback.load(); callback && state.enabled[domain][id]) callback(nullptr, domain, id, data);
@@ -59,6 +64,7 @@ void on_record(const void* record, size_t size, uint64_t finish_ns) {
     own.push_back(fresh);
   }
   memcpy(own.back().data + own.back().finish_ns.size() * kStride, record, size);
+  if (finish_ns > now_ns()) kind_at(own.back().data + own.back().finish_ns.size() * kStride) |= kUnfinished;
   own.back().finish_ns.push_back(finish_ns);
 }
 
@@ -68,8 +74,9 @@ const Tool tool{on_callback, on_record, [](size_t count) { state.dropped += coun
 bool settle(Buffer& buffer, bool force) {
   const uint64_t now = now_ns();
   for (size_t i = 0; i < buffer.finish_ns.size(); ++i) {
+    if (buffer.finish_ns[i] > now && !force) return false;
+    kind_at(buffer.data + i * kStride) &= ~kUnfinished;
     if (buffer.finish_ns[i] <= now) continue;
-    if (!force) return false;
     // Kernels, copies and sets all have their times at the same place.
     auto* record = reinterpret_cast<CUpti_ActivityKernel9*>(buffer.data + i * kStride);
     record->start = record->end = 0;
@@ -112,7 +119,34 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 
 CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* device) { return *device = context->device, CUPTI_SUCCESS; }
 
-CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute, size_t*, void*) { return CUPTI_SUCCESS; }
+CUptiResult cuptiGetContextId(CUcontext, uint32_t* id) { return *id = kContextId, CUPTI_SUCCESS; }
+
+CUptiResult cuptiGetStreamIdEx(CUcontext, CUstream stream, uint8_t, uint32_t* id) {
+  return *id = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(stream)), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) { return CUPTI_SUCCESS; }
+
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t* size, void* value) {
+  return memcpy(&state.attributes[attribute], value, *size), CUPTI_SUCCESS;
+}
+
+extern "C" uint64_t standin_attribute(CUpti_ActivityAttribute attribute) { return state.attributes[attribute]; }
+
+CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig*, uint32_t) {
+  int count;
+  if (cuDeviceGetCount(&count) != CUDA_SUCCESS) return CUPTI_ERROR_NOT_INITIALIZED;
+  return static_cast<CUptiResult>(setting("STANDIN_UNIFIED_ERROR", 0));
+}
+
+CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind) {
+  cuptiActivityEnable(kind);
+  const CUpti_ActivityContext2 context{CUPTI_ACTIVITY_KIND_CONTEXT, kContextId};
+  const CUpti_ActivityStream stream{CUPTI_ACTIVITY_KIND_STREAM, kContextId, 7};
+  on_record(&context, sizeof context, 0);
+  on_record(&stream, sizeof stream, 0);
+  return CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
                                            CUpti_BuffersCallbackCompleteFunc complete) {
@@ -152,6 +186,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
 CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid, CUpti_Activity** record) {
   uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + kStride : buffer;
   if (next >= buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  if (kind_at(next) == 0 || kind_at(next) & kUnfinished) return CUPTI_ERROR_INVALID_KIND;
   return *record = reinterpret_cast<CUpti_Activity*>(next), CUPTI_SUCCESS;
 }
 

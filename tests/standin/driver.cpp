@@ -17,7 +17,6 @@ namespace {
 
 constexpr auto kRuntime = CUPTI_CB_DOMAIN_RUNTIME_API;
 constexpr auto kDriver = CUPTI_CB_DOMAIN_DRIVER_API;
-constexpr uint32_t kContextId = 1;
 
 std::atomic<const Tool*> tool{nullptr};
 std::atomic<bool> initialised{false};
@@ -29,11 +28,11 @@ auto& stream_ends = *new std::map<uint32_t, uint64_t>;
 
 // Runs the body between its callbacks. A call inside another shares its correlation id.
 template <class Body>
-CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int result = 0) {
+CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int result = 0, const char* symbol = nullptr) {
   const bool outermost = correlation == 0;
   if (outermost) correlation = ++last_correlation;
   uint64_t scratch = 0;
-  CUpti_CallbackData data{CUPTI_API_ENTER, "", nullptr, nullptr, nullptr, &context, kContextId, &scratch, correlation};
+  CUpti_CallbackData data{CUPTI_API_ENTER, "", nullptr, nullptr, symbol, &context, kContextId, &scratch, correlation};
   if (auto* t = tool.load()) t->callback(domain, id, &data);
   body();
   data.callbackSite = CUPTI_API_EXIT;
@@ -85,13 +84,36 @@ Record copy(CUpti_ActivityKind kind, int direction, int src, int dst, uint64_t b
   return record;
 }
 
+template <class Record>
+void note(const Record& record) {
+  if (auto* t = tool.load()) t->record(&record, sizeof record, 0);
+}
+
+void resource(CUpti_CallbackId id, CUstream stream = nullptr, void* descriptor = nullptr) {
+  CUpti_ResourceData data{&context, {stream}, descriptor};
+  if (auto* t = tool.load()) t->callback(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
+}
+
+void change_memory(CUpti_ActivityMemoryOperationType operation, uint64_t address, uint64_t bytes, uint64_t pool = 0) {
+  CUpti_ActivityMemory3 record{CUPTI_ACTIVITY_KIND_MEMORY2, operation, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, correlation};
+  record.address = address, record.bytes = bytes, record.timestamp = now_ns(), record.contextId = kContextId;
+  if (pool) record.memoryPoolConfig = {CUPTI_ACTIVITY_MEMORY_POOL_TYPE_LOCAL, 0, pool, 0, {1 << 20}, bytes};
+  note(record);
+}
+
 void wait_for_gpu() {
+  const uint64_t start = now_ns();
   uint64_t end = 0;
   {
     std::lock_guard lock(mutex);
     for (auto [stream, time] : stream_ends) end = std::max(end, time);
   }
   while (now_ns() < end) usleep(50);
+  note(CUpti_ActivitySynchronization{CUPTI_ACTIVITY_KIND_SYNCHRONIZATION,
+                                     CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE, start, now_ns(),
+                                     correlation, kContextId, UINT32_MAX, UINT32_MAX});
+  CUpti_SynchronizeData data{&context, nullptr};
+  if (auto* t = tool.load()) t->callback(CUPTI_CB_DOMAIN_SYNCHRONIZE, CUPTI_CBID_SYNCHRONIZE_CONTEXT_SYNCHRONIZED, &data);
 }
 
 uint32_t id_of(CUstream stream) { return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(stream)); }
@@ -106,8 +128,8 @@ void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t s
   for (int i = 0; i < count; ++i) {
     call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020, [] {});
     call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, [&] {
-      call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] { submit(kernel(name), stream, duration_ns); });
-    });
+      call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] { submit(kernel(name), stream, duration_ns); }, 0, name);
+    }, 0, name);
   }
 }
 
@@ -153,6 +175,39 @@ void standin_call(int domain, CUpti_CallbackId id, int result) {
   call(static_cast<CUpti_CallbackDomain>(domain), id, [] {}, result);
 }
 
+void standin_memory(bool allocate, uint64_t address, uint64_t bytes, uint64_t pool) {
+  change_memory(allocate ? CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION : CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE,
+                address, bytes, pool);
+}
+
+void standin_create_pool(uint64_t address) {
+  CUpti_ActivityMemoryPool2 record{CUPTI_ACTIVITY_KIND_MEMORY_POOL, CUPTI_ACTIVITY_MEMORY_POOL_OPERATION_TYPE_CREATED};
+  record.address = address, record.timestamp = now_ns();
+  note(record);
+}
+
+// One of each resource comes and goes, and the context last.
+void standin_cycle_resources() {
+  CUpti_ModuleResourceData module{3, 999, nullptr};
+  resource(CUPTI_CBID_RESOURCE_STREAM_CREATED, reinterpret_cast<CUstream>(20));
+  resource(CUPTI_CBID_RESOURCE_MODULE_LOADED, nullptr, &module);
+  resource(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING, nullptr, &module);
+  resource(CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING, reinterpret_cast<CUstream>(20));
+  resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
+}
+
+void standin_overhead() {
+  note(CUpti_ActivityOverhead3{CUPTI_ACTIVITY_KIND_OVERHEAD, CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL,
+                               CUPTI_ACTIVITY_OBJECT_THREAD, {{1, 42}}, 100, 150, 0, 0, malloc(16)});
+}
+
+void standin_unified(int kind, uint64_t value, uint32_t flags) {
+  const bool has_end = kind != CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_CPU_PAGE_FAULT_COUNT;
+  note(CUpti_ActivityUnifiedMemoryCounter2{CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER,
+                                           static_cast<CUpti_ActivityUnifiedMemoryCounterKind>(kind), value, 100,
+                                           has_end ? 150u : 0u, 4096, 0, 0, 0, 0, flags});
+}
+
 void standin_drop(size_t count) {
   if (auto* t = tool.load()) t->drop(count);
 }
@@ -166,6 +221,7 @@ CUresult cuInit(unsigned) {
       reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
     }
     initialised = true;
+    resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
   });
   return CUDA_SUCCESS;
 }

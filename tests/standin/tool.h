@@ -13,6 +13,8 @@ struct Tool {
   void (*drop)(size_t count);
 };
 
+constexpr uint32_t kContextId = 1;
+
 extern "C" void standin_attach(const Tool* tool);
 
 struct CUctx_st {

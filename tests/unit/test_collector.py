@@ -9,18 +9,12 @@ from collections import Counter
 import anyio
 import pytest
 from standin.cuda import DEVICE, DTOD, DTOH, HTOD, PAGEABLE, PINNED
+from support import captured
 
 import streamprof
 from streamprof import ApiCall, CaptureError, Kernel, Loss, Memcpy, Memset, Process
 
 UUID = "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0"
-
-
-async def captured(work, *kinds, **options):
-    async with streamprof.profile(**options) as profiler:
-        events = profiler.events(*kinds)
-        work()
-    return [event async for event in events]
 
 
 async def test_a_kernel_has_all_its_fields_and_one_launch(cuda):
@@ -39,6 +33,7 @@ async def test_a_kernel_has_all_its_fields_and_one_launch(cuda):
         context=1,
         stream=7,
         correlation_id=call.correlation_id,
+        launch_ns=call.start_ns,
         grid=(2, 3, 4),
         block=(32, 2, 1),
         registers=40,
@@ -77,7 +72,7 @@ async def test_copies_and_sets(cuda):
         ("unknown", "unknown", "unknown", -1, -1, 5),
     ]
     assert copies[0].name == "Memcpy HtoD (Pageable -> Device)"
-    assert (fill.name, fill.value, fill.bytes, fill.memory) == ("Memset (Device)", 255, 6, "device")
+    assert (fill.name, fill.fill, fill.bytes, fill.memory) == ("Memset (Device)", 255, 6, "device")
 
 
 async def test_calls_that_do_work_are_timed_and_getters_are_not(cuda):
@@ -178,7 +173,7 @@ async def test_cancelling_does_not_wait_and_leaves_running_work_untimed(cuda):
 
 
 async def test_a_full_queue_drops_and_counts(cuda):
-    async with streamprof.profile(queue_bytes=8192) as profiler:
+    async with streamprof.profile(queue_bytes=8192, capture="none") as profiler:
         events = profiler.events(Kernel, ApiCall, Loss)
         cuda.launch(count=20_000, ns=10)
     events = events.drain()

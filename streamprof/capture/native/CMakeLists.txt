@@ -1,10 +1,14 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(streamprof LANGUAGES CXX)
 
 find_package(Threads REQUIRED)
 
-# scikit-build-core puts the build environment's site-packages, and so NVIDIA's header wheels, on the prefix path.
-find_path(CUDA_HEADERS cupti.h PATHS ${CMAKE_PREFIX_PATH} PATH_SUFFIXES nvidia/cu13/include NO_DEFAULT_PATH REQUIRED)
+# The pinned header wheels of the build environment. A search of the prefix path would find the user's own first.
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+    "import importlib.metadata as m; print(m.distribution('nvidia-cuda-cupti').locate_file('nvidia/cu13/include'))"
+  OUTPUT_VARIABLE CUDA_HEADERS OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(streamprof MODULE ${sources})
@@ -19,5 +23,19 @@ target_link_options(streamprof PRIVATE
   -static-libstdc++ -static-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:--no-undefined)
 
+# The names of calls and errors, for Python, which must check a user's spelling before CUPTI is loaded.
+file(STRINGS ${CUDA_HEADERS}/cupti_runtime_cbid.h runtime_calls REGEX "_TRACE_CBID_cuda")
+file(STRINGS ${CUDA_HEADERS}/cupti_driver_cbid.h driver_calls REGEX "_TRACE_CBID_cu[A-Z]")
+file(STRINGS ${CUDA_HEADERS}/driver_types.h runtime_errors REGEX "^ *cudaError[A-Za-z0-9]+ *= *[0-9]+,? *$")
+file(STRINGS ${CUDA_HEADERS}/cuda.h driver_errors REGEX "^ *CUDA_ERROR_[A-Z0-9_]+ *= *[0-9]+,? *$")
+set(calls ${runtime_calls} ${driver_calls})
+set(errors ${runtime_errors} ${driver_errors})
+list(TRANSFORM calls REPLACE ".*_CBID_([A-Za-z0-9]+).*" "\\1")
+list(TRANSFORM errors REPLACE "^ *([A-Za-z0-9_]+) *= *([0-9]+).*" "\\1 \\2")
+list(REMOVE_DUPLICATES calls)
+string(JOIN "\n" names ${calls} ${errors})
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cuda_names.txt "${names}\n")
+
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cuda_names.txt DESTINATION streamprof/capture)
 install(TARGETS streamprof DESTINATION streamprof/capture)
 install(FILES ../../../examples/frame_loop.py DESTINATION streamprof/cli)

@@ -28,23 +28,79 @@ void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t, 
   buffers().take_back(buffer, written);
 }
 
-// Both attributes only make tracing cheaper, so a refusal is no reason to stop.
-void prefer(CUpti_ActivityAttribute attribute) {
-  uint8_t on = 1;
-  size_t size = sizeof on;
-  cupti().ActivitySetAttribute(attribute, &size, &on);
+struct Optional {
+  const char* name;
+  CUpti_ActivityKind kind;
+  bool on = false;
+};
+Optional optional_kinds[] = {{"sync", CUPTI_ACTIVITY_KIND_SYNCHRONIZATION},
+                             {"memory", CUPTI_ACTIVITY_KIND_MEMORY2},
+                             {"memory", CUPTI_ACTIVITY_KIND_MEMORY_POOL},
+                             {"overhead", CUPTI_ACTIVITY_KIND_OVERHEAD},
+                             {"unified_memory", CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER}};
+
+template <class Value>
+CUptiResult set_attribute(CUpti_ActivityAttribute attribute, Value value) {
+  size_t size = sizeof value;
+  return cupti().ActivitySetAttribute(attribute, &size, &value);
+}
+
+CUptiResult choose_unified_memory_counters() {
+  std::vector<CUpti_ActivityUnifiedMemoryCounterConfig> counters;
+  for (auto kind : {CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_HTOD,
+                    CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOH,
+                    CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOD,
+                    CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_CPU_PAGE_FAULT_COUNT,
+                    CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_GPU_PAGE_FAULT}) {
+    counters.push_back({CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES, kind, 0, 1});
+  }
+  return cupti().ActivityConfigureUnifiedMemoryCounter(counters.data(), counters.size());
 }
 
 }  // namespace
 
-void enable() {
-  prefer(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER);
-  prefer(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER);
+void enable(const Settings& settings) {
+  // These only make tracing cheaper or plainer, so a refusal is no reason to stop.
+  set_attribute<uint8_t>(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 1);
+  set_attribute<uint8_t>(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, settings.per_thread_buffers);
+  cupti().SetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
+  if (size_t bytes = settings.device_buffer_bytes) {
+    check(set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE, bytes), "accept device_buffer_bytes");
+  }
+  if (size_t limit = settings.device_buffer_limit) {
+    check(set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT, limit), "accept device_buffer_limit");
+  }
   check(cupti().ActivityRegisterCallbacks(on_buffer_requested, on_buffer_completed), "register buffer callbacks");
   for (auto kind : kKinds) check(cupti().ActivityEnable(kind), "enable activity records");
 }
 
+void find_resources() {
+  // Callbacks report later ones, with their times and their ends.
+  for (auto kind : {CUPTI_ACTIVITY_KIND_CONTEXT, CUPTI_ACTIVITY_KIND_STREAM}) {
+    cupti().ActivityEnableAndDump(kind);
+    cupti().ActivityDisable(kind);
+  }
+}
+
+std::string configure(const Settings& settings, bool cuda_is_up) {
+  std::string refused;
+  for (auto& optional : optional_kinds) {
+    const bool unified = optional.kind == CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER;
+    const bool wanted = settings.wants(optional.name) && (cuda_is_up || !unified);
+    if (wanted == optional.on) continue;
+    CUptiResult result = wanted && unified ? choose_unified_memory_counters() : CUPTI_SUCCESS;
+    if (result == CUPTI_SUCCESS) result = (wanted ? cupti().ActivityEnable : cupti().ActivityDisable)(optional.kind);
+    optional.on = wanted && result == CUPTI_SUCCESS;
+    if (wanted && !optional.on) {
+      refused = std::string("CUPTI cannot capture ") + optional.name + " here (" + describe(result) +
+                "). The rest is still traced.";
+    }
+  }
+  return refused;
+}
+
 void disable() {
+  configure(Settings{}, false);
   for (auto kind : kKinds) cupti().ActivityDisable(kind);
 }
 

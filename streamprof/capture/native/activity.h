@@ -1,17 +1,28 @@
-// CUPTI's activity API: turning it on and off, and the trampolines that receive its buffers.
+// CUPTI's activity API: which kinds are on, and the trampolines that receive its buffers.
 #pragma once
 
 #include <cstdint>
+#include <string>
+
+#include "settings.h"
 
 namespace streamprof::activity {
 
-void enable();
+// Turns on kernels, copies and sets, or throws.
+void enable(const Settings& settings);
+
+// Asks for records of the contexts and streams that already exist.
+void find_resources();
+
+// Turns the optional kinds on and off. Some must wait until CUDA is initialised. Returns what was refused, in words.
+std::string configure(const Settings& settings, bool cuda_is_up);
+
 void disable();
 
 // Takes delivery of every buffer whose work has finished. Never waits for the GPU.
 void flush();
 
-// Takes every buffer. Work that is still running loses its times for good, so this is for the very end.
+// Takes every buffer. Work that is still running loses its times for good, so this is for when none can finish.
 void force_flush();
 
 // How many records were dropped before they reached a queue, since the last call.

@@ -28,16 +28,39 @@ uint8_t* BufferPool::lend() noexcept {
 }
 
 void BufferPool::take_back(uint8_t* buffer, size_t written) noexcept {
-  std::memset(buffer, 0, written);
   std::unique_lock lock(mutex_);
   auto loan = std::find_if(lent_.begin(), lent_.end(), [&](const auto& entry) { return entry.second == buffer; });
+  const bool was_seen = loan != lent_.end() && loan->first < looked_before_;
   if (loan != lent_.end()) lent_.erase(loan);
+  // There is room: for_each_lent reserved it for every buffer that it might look into.
+  if (was_seen) return back_while_looking_.push_back({buffer, written});
+  lock.unlock();
+  std::memset(buffer, 0, written);
+  lock.lock();
   try {
     if (spare_.size() < kSpares) return spare_.push_back(buffer);
   } catch (const std::bad_alloc&) {
   }
   lock.unlock();
   munmap(buffer, kBytes);
+}
+
+void BufferPool::for_each_lent(const std::function<void(uint8_t*)>& look) {
+  std::unique_lock lock(mutex_);
+  const auto loans = lent_;
+  back_while_looking_.reserve(loans.size());
+  looked_before_ = loans_;
+  lock.unlock();
+  try {
+    for (const auto& loan : loans) look(loan.second);
+  } catch (const std::bad_alloc&) {
+    // Whatever it found so far stands.
+  }
+  lock.lock();
+  looked_before_ = 0;
+  const auto back = std::exchange(back_while_looking_, {});
+  lock.unlock();
+  for (auto [buffer, written] : back) take_back(buffer, written);
 }
 
 uint64_t BufferPool::mark() {

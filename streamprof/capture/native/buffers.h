@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -23,6 +24,10 @@ class BufferPool {
   uint64_t mark();
   bool all_back(uint64_t mark);
 
+  // Calls `look` on each buffer that CUPTI holds, oldest first. None is reused meanwhile. The lock is not held, so
+  // that `look` may call CUPTI, whose threads wait for that lock while holding their own.
+  void for_each_lent(const std::function<void(uint8_t*)>& look);
+
   // Held across fork(), so that a child never inherits it locked.
   std::mutex& mutex() { return mutex_; }
 
@@ -33,6 +38,8 @@ class BufferPool {
   uint64_t loans_ = 0;
   std::vector<std::pair<uint64_t, uint8_t*>> lent_;  // Oldest first.
   std::vector<uint8_t*> spare_;
+  uint64_t looked_before_ = 0;  // Earlier loans are being looked into.
+  std::vector<std::pair<uint8_t*, size_t>> back_while_looking_;
 };
 
 BufferPool& buffers();

@@ -1,95 +1,76 @@
 #include "callbacks.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include "calls.h"
-#include "clock.h"
+#include "api_calls.h"
 #include "cupti_api.h"
 #include "process.h"
 #include "queue.h"
+#include "resources.h"
 
 namespace streamprof::callbacks {
 namespace {
 
+constexpr CUpti_CallbackDomain kApiDomains[] = {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API};
+
 CUpti_SubscriberHandle subscriber = nullptr;
 
-struct OpenCall {
-  const Call* call = nullptr;
-  uint32_t correlation_id = 0;
-  int64_t start_ns = 0;
-};
-
-// A thread is inside at most one timed call of each domain.
-struct ThreadState {
-  OpenCall runtime, driver;
-  int32_t tid = 0;
-  uint32_t context = 0;
-  int32_t device = -1;
-};
-thread_local ThreadState this_thread;
-
-void on_enter(ThreadState& thread, OpenCall& open, const Call& call, const CUpti_CallbackData& data) {
-  // A call made by a runtime call shares its id, and is reported as part of it.
-  if (thread.runtime.call && thread.runtime.correlation_id == data.correlationId) return;
-  open = {&call, data.correlationId, now_ns()};
-}
-
-void on_exit(ThreadState& thread, OpenCall& open, Call& call, const CUpti_CallbackData& data) {
-  if (open.call != &call || open.correlation_id != data.correlationId) return;
-  const int64_t end_ns = now_ns();
-  open.call = nullptr;
-
-  if (thread.tid == 0) thread.tid = static_cast<int32_t>(syscall(SYS_gettid));
-  const uint32_t context = data.context ? data.contextUid : 0;
-  if (context != thread.context) {
-    uint32_t device;
-    thread.context = context;
-    thread.device = context && cupti().GetDeviceId(data.context, &device) == CUPTI_SUCCESS ? device : -1;
-  }
-  queues().host.push(open.start_ns, end_ns, [&](Frame& frame) {
-    ApiRecord out{};
-    out.name = frame.text(call.name);
-    out.start_ns = open.start_ns;
-    out.end_ns = end_ns;
-    out.device = thread.device;
-    out.context = context;
-    out.correlation_id = data.correlationId;
-    out.tid = thread.tid;
-    out.domain = frame.text(call.domain);
-    out.group = frame.text(call.group);
-    out.result = data.functionReturnValue ? *static_cast<const int32_t*>(data.functionReturnValue) : 0;
-    return out;
-  });
-}
-
-void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* payload) noexcept {
+void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) noexcept try {
   if (is_forked_child()) return;
-  const auto& data = *static_cast<const CUpti_CallbackData*>(payload);
-  ThreadState& thread = this_thread;
-  OpenCall& open = domain == CUPTI_CB_DOMAIN_RUNTIME_API ? thread.runtime : thread.driver;
-  Call& call = calls(domain)[id];
-  if (data.callbackSite == CUPTI_API_ENTER) {
-    on_enter(thread, open, call, data);
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
+    resources::on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
+  } else if (domain == CUPTI_CB_DOMAIN_SYNCHRONIZE) {
+    resources::on_synchronized(id, *static_cast<const CUpti_SynchronizeData*>(data));
   } else {
-    on_exit(thread, open, call, data);
+    api_calls::on_callback(calls(domain)[id], *static_cast<const CUpti_CallbackData*>(data));
   }
+} catch (const std::bad_alloc&) {
+  queues().host.count_drop(0, 0);
+}
+
+// CUPTI still names calls that it no longer traces, and refuses those, so the result means nothing.
+void turn(bool on, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  cupti().EnableCallback(on, subscriber, domain, id);
+}
+
+void choose_calls(const Settings& settings) {
+  auto chosen = [&](const Label& label) { return !label.text.empty() && settings.calls.count(label.text) != 0; };
+  const bool attributing = settings.wants("ranges") || settings.wants("pending");
+  for (auto domain : kApiDomains) {
+    CUpti_CallbackId id = 0;
+    for (Call& call : calls(domain)) {
+      call.reported = chosen(call.name) || chosen(call.group) || chosen(call.domain);
+      const bool watched = call.reported || (call.submits && attributing) ||
+                           (call.group.text == "synchronize" && settings.wants("pending"));
+      if (call.watched.exchange(watched) != watched) turn(watched, domain, id);
+      ++id;
+    }
+  }
+  api_calls::forget_unwatched();
 }
 
 }  // namespace
 
 void subscribe() {
   check(cupti().Subscribe(&subscriber, on_callback, nullptr), "subscribe");
-  for (auto domain : {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API}) {
-    const auto& table = calls(domain);
-    for (CUpti_CallbackId id = 0; id < table.size(); ++id) {
-      // CUPTI still names calls that it no longer traces, and refuses those.
-      if (!table[id].group.text.empty()) cupti().EnableCallback(1, subscriber, domain, id);
-    }
+  turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+  turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
+}
+
+void configure(const Settings& settings) {
+  api_calls::report_entries(settings.enter_exit);
+  choose_calls(settings);
+  resources::report(settings.wants("resources"));
+  for (auto id : {CUPTI_CBID_RESOURCE_STREAM_CREATED, CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING,
+                  CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING}) {
+    turn(settings.wants("resources"), CUPTI_CB_DOMAIN_RESOURCE, id);
+  }
+  for (auto id : {CUPTI_CBID_SYNCHRONIZE_STREAM_SYNCHRONIZED, CUPTI_CBID_SYNCHRONIZE_CONTEXT_SYNCHRONIZED}) {
+    turn(settings.wants("sync_points"), CUPTI_CB_DOMAIN_SYNCHRONIZE, id);
   }
 }
 
 void unsubscribe() {
+  if (!subscriber) return;
+  configure(Settings{});
   cupti().Unsubscribe(subscriber);
   subscriber = nullptr;
 }

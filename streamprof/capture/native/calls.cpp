@@ -54,31 +54,40 @@ std::string plain_name(std::string name) {
   return name.substr(0, name.find('_'));
 }
 
+bool matches(const char* pattern, const std::string& name) { return fnmatch(pattern, name.c_str(), 0) == 0; }
+
 const char* group_of(const std::string& name) {
   const char* verb = name.c_str();
   while (std::islower(static_cast<unsigned char>(*verb))) ++verb;
   for (const auto& rule : kRules) {
-    if (fnmatch(rule.pattern, verb, 0) == 0) return rule.group;
+    if (matches(rule.pattern, verb)) return rule.group;
   }
   return "";
 }
 
-std::vector<Call>* list_calls(CUpti_CallbackDomain domain, const char* domain_name) {
-  auto* table = new std::vector<Call>;
+std::deque<Call>* list_calls(CUpti_CallbackDomain domain, const char* domain_name) {
+  auto* table = new std::deque<Call>;
   for (CUpti_CallbackId id = 1; id < kIdLimit; ++id) {
     const char* raw = nullptr;
     if (cupti().GetCallbackName(domain, id, &raw) != CUPTI_SUCCESS || !raw) continue;
     std::string name = plain_name(raw);
     if (name.compare(0, 2, "cu") != 0) continue;
-    table->resize(id + 1);
-    table->back() = Call{{name}, {domain_name}, {group_of(name)}};
+    while (table->size() <= id) table->emplace_back();
+    Call& call = table->back();
+    call.name.text = name;
+    call.domain.text = domain_name;
+    const std::string& group = call.group.text = group_of(name);
+    call.submits = group == "launch" || group == "copy" || group == "set";
+    call.names_kernel = matches("cu*Launch*Kernel*", name) && !matches("*MultiDevice", name);
+    call.has_result = !matches("cudaGetError*", name) && name != "cudaCreateChannelDesc" &&
+                      !(raw[0] == '_' && group.empty());
   }
   return table;
 }
 
 }  // namespace
 
-std::vector<Call>& calls(CUpti_CallbackDomain domain) {
+std::deque<Call>& calls(CUpti_CallbackDomain domain) {
   static auto* runtime = list_calls(CUPTI_CB_DOMAIN_RUNTIME_API, "runtime");
   static auto* driver = list_calls(CUPTI_CB_DOMAIN_DRIVER_API, "driver");
   return domain == CUPTI_CB_DOMAIN_RUNTIME_API ? *runtime : *driver;

@@ -3,7 +3,8 @@
 
 #include <cupti.h>
 
-#include <vector>
+#include <atomic>
+#include <deque>
 
 #include "frame.h"
 
@@ -13,9 +14,16 @@ struct Call {
   Label name;  // Without version and per-thread-stream suffixes. Empty where CUPTI has no call with this id.
   Label domain;
   Label group;  // Empty for a call that does no work, such as a getter.
+  bool submits = false;       // It puts work on a GPU.
+  bool names_kernel = false;  // Its callback's symbolName is valid.
+  bool has_result = true;     // It returns an error code.
+
+  // The user's choice. A call that is not reported may still be watched, to learn who launches what.
+  std::atomic<bool> watched{false};
+  std::atomic<bool> reported{false};
 };
 
 // A domain's calls by callback id. They are listed by asking CUPTI, so calls newer than our headers are there too.
-std::vector<Call>& calls(CUpti_CallbackDomain domain);
+std::deque<Call>& calls(CUpti_CallbackDomain domain);
 
 }  // namespace streamprof

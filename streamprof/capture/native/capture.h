@@ -1,10 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <optional>
 
 #include "channel.h"
+#include "progress.h"
 #include "settings.h"
 
 namespace streamprof {
@@ -15,7 +15,7 @@ class Capture {
   explicit Capture(int socket) : channel_(socket) {}
 
   // Turns tracing on, or throws and leaves it off.
-  void start(const Settings& settings);
+  void start(const Settings& settings, bool inside_init);
 
   // The body of the collector's thread: flushes, sends and obeys commands until it is told to stop, the process
   // exits or the reader goes away. Tracing is off when it returns.
@@ -33,23 +33,23 @@ class Capture {
   int socket() const { return channel_.descriptor(); }
 
  private:
-  struct Flush {
-    uint64_t ticket;
-    uint64_t mark;
-  };
-
+  void apply_settings();
+  void step(Millis interval);
   void obey(const std::string& command);
+  void acknowledge(uint64_t ticket);
   void collect();
-  void answer_flushes();
   void await_submitted_work();
   void finish();
 
   Channel channel_;
   Settings settings_;
-  std::deque<Flush> flushes_;
+  Progress progress_;
+  size_t flushes_waiting_ = 0;
   std::optional<Steady::time_point> stop_by_;
+  std::optional<Steady::time_point> give_up_on_work_;
+  Steady::time_point pending_due_;
   std::atomic<bool> exiting_{false};
-  bool devices_described_ = false;
+  bool cuda_is_up_ = false;
   int64_t collected_ns_ = 0;
 };
 

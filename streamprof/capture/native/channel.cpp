@@ -32,7 +32,10 @@ Channel::Channel(int socket) : socket_(socket) {
   end_message(message_);
 }
 
-Channel::~Channel() { close(socket_); }
+Channel::~Channel() {
+  for (const auto& frame : outbox_) queues().budget.used -= frame.bytes();
+  close(socket_);
+}
 
 int Channel::connect_to(const char* path) {
   sockaddr_un address{};

@@ -22,6 +22,16 @@ class Channel {
   static int connect_to(const char* path);
 
   void post(Frame frame);
+  template <class Make>
+  void post_record(Make make) {
+    Frame frame;
+    frame.add(make(frame));
+    post(std::move(frame));
+  }
+  // Words for the user. A fatal notice says why nothing more will come.
+  void post_notice(std::string_view message, bool fatal) {
+    post_record([&](Frame& frame) { return NoticeRecord{frame.text(message), fatal}; });
+  }
   // For frames from a queue, which the budget has already been charged for.
   void post_drained(std::deque<Frame> frames);
 

@@ -20,6 +20,7 @@ std::string try_load(const std::string& path) {
   void* handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (!handle) return dlerror();
   Cupti api;
+  api.handle = handle;
 #define LOOK_UP(name)                                                                \
   api.name = reinterpret_cast<decltype(api.name)>(dlsym(handle, "cupti" #name));     \
   if (!api.name) return path + " has no cupti" #name;
@@ -64,6 +65,12 @@ void load_cupti(const std::vector<std::string>& package_dirs) {
 
 const Cupti& cupti() { return *loaded; }
 
+std::string describe(CUptiResult result) {
+  const char* name = nullptr;
+  cupti().GetResultString(result, &name);
+  return std::string(name ? name : "error") + " " + std::to_string(result);
+}
+
 void check(CUptiResult result, const char* doing) {
   if (result == CUPTI_SUCCESS) return;
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
@@ -71,11 +78,8 @@ void check(CUptiResult result, const char* doing) {
         "another profiler or debugger (torch.profiler, Nsight, cuda-gdb) holds CUPTI in this process. "
         "Run the program without it.");
   }
-  const char* name = nullptr;
-  cupti().GetResultString(result, &name);
-  throw std::runtime_error(std::string("CUPTI failed to ") + doing + ": " + (name ? name : "error") + " (" +
-                           std::to_string(result) + ", from " + cupti().path +
-                           "). Check that nvidia-smi lists a GPU, and that the driver is new enough for this CUPTI.");
+  throw std::runtime_error(std::string("CUPTI failed to ") + doing + ": " + describe(result) + ", from " + cupti().path +
+                           ". Check that nvidia-smi lists a GPU, and that the driver is new enough for this CUPTI.");
 }
 
 }  // namespace streamprof

@@ -17,14 +17,16 @@ namespace streamprof {
 
 #define CUPTI_FUNCTIONS(F)                                                                        \
   F(GetVersion) F(GetResultString) F(Subscribe) F(Unsubscribe) F(EnableCallback)                  \
-  F(GetCallbackName) F(GetDeviceId) F(ActivityRegisterCallbacks) F(ActivitySetAttribute)          \
-  F(ActivityEnable) F(ActivityDisable) F(ActivityFlushAll) F(ActivityGetNextRecord)               \
-  F(ActivityGetNumDroppedRecords)
+  F(GetCallbackName) F(GetDeviceId) F(GetContextId) F(GetStreamIdEx) F(SetThreadIdType)           \
+  F(ActivityRegisterCallbacks) F(ActivitySetAttribute) F(ActivityEnable) F(ActivityEnableAndDump) \
+  F(ActivityDisable) F(ActivityFlushAll) F(ActivityGetNextRecord) F(ActivityGetNumDroppedRecords) \
+  F(ActivityConfigureUnifiedMemoryCounter)
 
 struct Cupti {
 #define POINTER(name) decltype(&cupti##name) name = nullptr;
   CUPTI_FUNCTIONS(POINTER)
 #undef POINTER
+  void* handle = nullptr;
   std::string path;
   uint32_t version = 0;
 };
@@ -35,6 +37,9 @@ void load_cupti(const std::vector<std::string>& package_dirs);
 
 // Valid once load_cupti has returned.
 const Cupti& cupti();
+
+// Its name and number.
+std::string describe(CUptiResult result);
 
 // Throws unless the result is success. `doing` completes "CUPTI failed to ...".
 void check(CUptiResult result, const char* doing);

@@ -4,7 +4,11 @@
 
 #include <string>
 
+#include "decode_notes.h"
+#include "launches.h"
+#include "memory.h"
 #include "queue.h"
+#include "resources.h"
 
 namespace streamprof {
 namespace {
@@ -25,30 +29,17 @@ const char* direction_name(uint8_t kind) {
   }
 }
 
-// How a kind of memory is spelt in a field, and in an event's name, which follows torch.profiler.
-struct MemoryName {
-  const char* field;
-  const char* title;
-};
-
-MemoryName memory_name(unsigned kind) {
-  switch (kind) {
-    case CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE: return {"pageable", "Pageable"};
-    case CUPTI_ACTIVITY_MEMORY_KIND_PINNED: return {"pinned", "Pinned"};
-    case CUPTI_ACTIVITY_MEMORY_KIND_DEVICE: return {"device", "Device"};
-    case CUPTI_ACTIVITY_MEMORY_KIND_ARRAY: return {"array", "Array"};
-    case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED: return {"managed", "Managed"};
-    case CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC: return {"device_static", "Device Static"};
-    case CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC: return {"managed_static", "Managed Static"};
-    default: return {"unknown", "Unknown"};
-  }
-}
-
 // Enqueues a record with the fields that all GPU work has, after `fill` has set the rest.
 template <class Record, class Activity, class Fill>
 void push_work(const Activity& in, Fill fill) {
+  const Launch launch = launches().find(in.correlationId);
+  if (launch.scope) {
+    for (const auto& range : launch.scope->ranges) range->add_work(in.start, in.end, Record::kTag == Tag::Kernel);
+  }
   queues().gpu.push(in.start, in.end, [&](Frame& frame) {
     Record out{};
+    out.launch_ns = launch.time_ns;
+    set_cause(out, frame, launch.scope.get());
     out.start_ns = in.start;
     out.end_ns = in.end;
     out.device = in.deviceId;
@@ -105,7 +96,7 @@ void decode_set(const CUpti_ActivityMemset4& in) {
     MemoryName memory = memory_name(in.memoryKind);
     out.name = frame.text(std::string("Memset (") + memory.title + ")");
     out.bytes = in.bytes;
-    out.value = in.value;
+    out.fill = in.value;
     out.memory = frame.text(memory.field);
   });
 }
@@ -117,14 +108,23 @@ void as(const CUpti_Activity& record, void (*decoder)(const Activity&)) {
 
 }  // namespace
 
-void decode(const CUpti_Activity& record) noexcept {
+void decode(const CUpti_Activity& record) noexcept try {
   switch (record.kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return as(record, decode_kernel);
     case CUPTI_ACTIVITY_KIND_MEMCPY: return as(record, decode_local_copy);
     case CUPTI_ACTIVITY_KIND_MEMCPY2: return as(record, decode_peer_copy);
     case CUPTI_ACTIVITY_KIND_MEMSET: return as(record, decode_set);
+    case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION: return as(record, decode_sync);
+    case CUPTI_ACTIVITY_KIND_OVERHEAD: return as(record, decode_overhead);
+    case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER: return as(record, decode_unified_memory);
+    case CUPTI_ACTIVITY_KIND_MEMORY2: return as(record, memory::decode_operation);
+    case CUPTI_ACTIVITY_KIND_MEMORY_POOL: return as(record, memory::decode_pool);
+    case CUPTI_ACTIVITY_KIND_CONTEXT: return as(record, resources::decode_context);
+    case CUPTI_ACTIVITY_KIND_STREAM: return as(record, resources::decode_stream);
     default: return;
   }
+} catch (const std::bad_alloc&) {
+  queues().gpu.count_drop(0, 0);
 }
 
 }  // namespace streamprof

@@ -45,6 +45,14 @@ int driver_major_version() {
   return version / 1000;
 }
 
+int initialise_cuda() {
+  int count = 0;
+  if (!SUCCEEDS(cuInit, 0u) || !SUCCEEDS(cuDeviceGetCount, &count)) {
+    throw std::runtime_error("CUDA found no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
+  }
+  return count;
+}
+
 bool describe_devices(Frame& frame) {
   int count = 0;
   if (!SUCCEEDS(cuDeviceGetCount, &count)) return false;

@@ -1,4 +1,4 @@
-// The few things that are asked of the CUDA driver. None of them initialises CUDA or creates a context.
+// The few things that are asked of the CUDA driver. None of them creates a context.
 #pragma once
 
 #include "frame.h"
@@ -10,5 +10,8 @@ int driver_major_version();
 
 // Adds a record for each GPU that the process sees. Returns false if the program has not initialised CUDA yet.
 bool describe_devices(Frame& frame);
+
+// Initialises CUDA and returns the number of GPUs. Only for a process of our own, never for the program's.
+int initialise_cuda();
 
 }  // namespace streamprof

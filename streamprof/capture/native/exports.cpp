@@ -8,6 +8,8 @@
 #include "channel.h"
 #include "driver.h"
 #include "process.h"
+#include "ranges.h"
+#include "sampler.h"
 
 extern "C" {
 
@@ -17,13 +19,25 @@ int InitializeInjection() {
   const char* path = getenv("STREAMPROF_SOCKET");
   const char* settings = getenv("STREAMPROF_SETTINGS");
   int socket = path ? streamprof::Channel::connect_to(path) : -1;
-  if (socket >= 0) streamprof::start_capture(socket, settings ? settings : "");
+  if (socket >= 0) streamprof::start_capture(socket, settings ? settings : "", true);
   return 1;
 }
 
 // Starts tracing this process into a connected socket, which the collector now owns. If it returns false, the reason
 // is waiting in the socket.
-bool streamprof_start(int socket, const char* settings) { return streamprof::start_capture(socket, settings); }
+bool streamprof_start(int socket, const char* settings) { return streamprof::start_capture(socket, settings, false); }
+
+// streamprof.range: see ranges.h.
+int64_t streamprof_open_range(const char* name, const char* tags) { return streamprof::ranges::open(name, tags); }
+
+void streamprof_close_range(int64_t id) { streamprof::ranges::close(id); }
+
+void streamprof_set_task(const int64_t* ids, size_t count, int64_t external_id) {
+  streamprof::ranges::set_task(ids, count, external_id);
+}
+
+// The whole life of the helper process that samples hardware counters.
+void streamprof_sample(int socket, const char* settings) { streamprof::run_sampler(socket, settings); }
 
 // Returns false, and writes the reason, if there is no CUDA driver.
 bool streamprof_find_driver(char* reason, size_t size) {

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include <array>
 #include <condition_variable>
 #include <cstdlib>
 #include <memory>
@@ -12,12 +13,17 @@
 
 #include "buffers.h"
 #include "capture.h"
+#include "ranges.h"
+#include "threads.h"
 
 namespace streamprof {
 namespace {
 
 // A limit on the whole farewell, in case CUPTI itself hangs.
 constexpr Millis kExitLimit{10'000};
+
+// What ranges may take up before CUDA starts, which in many processes it never does.
+constexpr size_t kEarlyBytes = 4 << 20;
 
 // Never destroyed: CUPTI and the thread may both outlive static destructors.
 struct State {
@@ -31,6 +37,7 @@ State& state() {
   return *instance;
 }
 
+std::atomic<bool> cupti_used{false};
 std::atomic<bool> forked{false};
 std::atomic<int> open_socket{-1};
 
@@ -56,24 +63,48 @@ void on_process_exit() {
   state().ended.wait_for(lock, kExitLimit, [] { return !state().capture; });
 }
 
+// In the order in which they are ever nested.
+std::array<std::mutex*, 4> fork_locks() {
+  return {&ranges::mutex(), &buffers().mutex(), &threads_mutex(), &queues().host.mutex()};
+}
+
+void before_fork() {
+  for (auto* mutex : fork_locks()) mutex->lock();
+}
+
+void after_fork() {
+  for (auto* mutex : fork_locks()) mutex->unlock();
+}
+
 void in_forked_child() {
-  buffers().mutex().unlock();
-  forked = true;
+  after_fork();
+  forked = cupti_used.load();
+  if (!forked) {
+    // It may yet start CUDA and be traced in its own right.
+    forget_other_threads();
+    queues().host.discard();
+  }
   // Or the reader would not see the parent's end until this child's.
   if (int socket = open_socket.exchange(-1); socket >= 0) close(socket);
 }
 
-void install_hooks() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    pthread_atfork([] { buffers().mutex().lock(); }, [] { buffers().mutex().unlock(); }, in_forked_child);
-    std::atexit(on_process_exit);
-  });
+// NVTX or streamprof.range may load the library long before the driver does.
+__attribute__((constructor)) void on_load() noexcept try {
+  fork_locks();
+  pthread_atfork(before_fork, after_fork, in_forked_child);
+  if (const char* settings = getenv("STREAMPROF_SETTINGS")) {
+    ranges::enable(Settings::parse(settings).wants("ranges"));
+    queues().budget.limit = kEarlyBytes;
+    queues().host.open();
+  }
+} catch (const std::exception&) {
+  // Bad settings are reported when tracing starts.
 }
 
 void thread_main(Capture* capture) {
   pthread_setname_np(pthread_self(), "streamprof");
   try {
+    this_thread()->is_ours = true;
     capture->run();
   } catch (const std::exception&) {
     // Out of memory. The reader sees the stream end with no farewell, and says so.
@@ -87,7 +118,7 @@ void thread_main(Capture* capture) {
   state().ended.notify_all();
 }
 
-void start(std::unique_ptr<Capture>& capture, std::string_view settings) {
+void start(std::unique_ptr<Capture>& capture, std::string_view settings, bool inside_init) {
   if (forked) {
     throw std::runtime_error(
         "this process was forked after profiling began, and CUPTI does not survive a fork. "
@@ -100,10 +131,12 @@ void start(std::unique_ptr<Capture>& capture, std::string_view settings) {
         "Subscribe to that profiler instead of starting another.");
   }
   SignalsBlocked blocked;
-  capture->start(Settings::parse(settings));
+  cupti_used = true;
+  capture->start(Settings::parse(settings), inside_init);
   try {
     // After CUPTI has loaded, so that at exit we run before it tears itself down.
-    install_hooks();
+    static std::once_flag once;
+    std::call_once(once, [] { std::atexit(on_process_exit); });
     std::thread(thread_main, capture.get()).detach();
   } catch (...) {
     capture->abandon();
@@ -115,11 +148,11 @@ void start(std::unique_ptr<Capture>& capture, std::string_view settings) {
 
 }  // namespace
 
-bool start_capture(int socket, std::string_view settings) noexcept {
+bool start_capture(int socket, std::string_view settings, bool inside_init) noexcept {
   try {
     auto capture = std::make_unique<Capture>(socket);
     try {
-      start(capture, settings);
+      start(capture, settings, inside_init);
       return true;
     } catch (const std::exception& error) {
       capture->report_failure(error.what());

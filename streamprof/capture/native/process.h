@@ -6,7 +6,8 @@
 namespace streamprof {
 
 // Starts tracing into a connected socket, which it takes over. On failure it tells the reader why, and returns false.
-bool start_capture(int socket, std::string_view settings) noexcept;
+// `inside_init` says that the driver is calling from within cuInit, where it must not be asked much.
+bool start_capture(int socket, std::string_view settings, bool inside_init) noexcept;
 
 // True in a child forked after tracing began. The collector's thread does not exist there, its locks may be held, and
 // what is queued belongs to the parent.

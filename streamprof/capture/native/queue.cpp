@@ -31,10 +31,20 @@ void Queue::drain(std::deque<Frame>& out) {
   std::move(frames.begin(), frames.end(), std::back_inserter(out));
 }
 
-void Queue::open() {
+void Queue::count_drop(int64_t start_ns, int64_t end_ns) noexcept {
   std::lock_guard lock(mutex_);
+  if (open_) drop(start_ns, end_ns);
+}
+
+void Queue::discard() {
+  std::lock_guard lock(mutex_);
+  for (const auto& frame : frames_) budget_.used -= frame.bytes();
   frames_.clear();
   dropped_ = {};
+}
+
+void Queue::open() {
+  std::lock_guard lock(mutex_);
   open_ = true;
 }
 

@@ -46,6 +46,15 @@ class Queue {
   void open();
   void close();
 
+  // Throws away what is queued, uncounted, for it belongs to a capture or a process that is not this one.
+  void discard();
+
+  // Counts a record that never reached the queue.
+  void count_drop(int64_t start_ns, int64_t end_ns) noexcept;
+
+  // Held across fork(), so that a child never inherits it locked.
+  std::mutex& mutex() { return mutex_; }
+
  private:
   static constexpr size_t kFrameBytes = 1 << 20;
 

@@ -15,9 +15,12 @@ enum class Text : uint32_t {};
 
 #define SPAN_FIELDS(F) F(Text, name) F(int64_t, start_ns) F(int64_t, end_ns)
 
+#define CAUSE_FIELDS(F) F(Text, range) F(int64_t, range_id) F(int64_t, external_id)
+
 #define GPU_WORK_FIELDS(F)                                                                 \
   SPAN_FIELDS(F) F(int32_t, device) F(uint32_t, context) F(uint32_t, stream)               \
-  F(uint32_t, correlation_id) F(uint32_t, graph_id) F(uint64_t, graph_node_id)
+  F(uint32_t, correlation_id) F(uint32_t, graph_id) F(uint64_t, graph_node_id)             \
+  F(int64_t, launch_ns) CAUSE_FIELDS(F)
 
 #define KERNEL_FIELDS(F)                                                                   \
   GPU_WORK_FIELDS(F) F(int32_t, grid_x) F(int32_t, grid_y) F(int32_t, grid_z)              \
@@ -28,28 +31,59 @@ enum class Text : uint32_t {};
   GPU_WORK_FIELDS(F) F(uint64_t, bytes) F(Text, direction) F(Text, src_memory)             \
   F(Text, dst_memory) F(int32_t, src_device) F(int32_t, dst_device)
 
-#define MEMSET_FIELDS(F) GPU_WORK_FIELDS(F) F(uint64_t, bytes) F(uint32_t, value) F(Text, memory)
+#define MEMSET_FIELDS(F) GPU_WORK_FIELDS(F) F(uint64_t, bytes) F(uint32_t, fill) F(Text, memory)
 
 #define API_FIELDS(F)                                                                      \
   SPAN_FIELDS(F) F(int32_t, device) F(uint32_t, context) F(uint32_t, correlation_id)       \
-  F(int32_t, tid) F(Text, domain) F(Text, group) F(int32_t, result)
+  F(int32_t, tid) F(Text, domain) F(Text, group) F(int32_t, result) F(Text, phase) F(Text, kernel)
+
+#define WHERE_FIELDS(F) F(int32_t, device) F(int64_t, context) F(int64_t, stream) F(int64_t, correlation_id)
+
+#define SYNC_FIELDS(F) SPAN_FIELDS(F) WHERE_FIELDS(F) F(int64_t, event_id)
+
+#define RANGE_FIELDS(F)                                                                    \
+  SPAN_FIELDS(F) F(int32_t, tid) F(int64_t, range_id) F(int64_t, parent_id) F(Text, domain) \
+  F(Text, form) F(Text, tags) F(bool, closed) F(int64_t, gpu_ns) F(int64_t, kernels)       \
+  F(int64_t, gpu_start_ns) F(int64_t, gpu_end_ns)
+
+#define MEMORY_FIELDS(F)                                                                   \
+  SPAN_FIELDS(F) WHERE_FIELDS(F) F(Text, memory) F(uint64_t, address) F(uint64_t, bytes)   \
+  F(uint64_t, live_bytes) F(uint64_t, pool) F(uint64_t, pool_bytes) F(uint64_t, pool_used_bytes)
+
+#define RESOURCE_FIELDS(F) SPAN_FIELDS(F) WHERE_FIELDS(F) F(Text, action) F(int64_t, module_id) F(uint64_t, bytes)
+
+#define UNIFIED_FIELDS(F)                                                                  \
+  SPAN_FIELDS(F) F(int32_t, device) F(uint64_t, address) F(uint64_t, bytes) F(uint64_t, count) \
+  F(int32_t, src_device) F(int32_t, dst_device) F(Text, cause)
+
+#define OVERHEAD_FIELDS(F) SPAN_FIELDS(F) F(int64_t, correlation_id) F(int64_t, tid)
+
+#define SAMPLE_FIELDS(F) SPAN_FIELDS(F) F(int32_t, device) F(double, value)
+
+#define PENDING_FIELDS(F) SPAN_FIELDS(F) WHERE_FIELDS(F) F(int32_t, tid) F(Text, what) CAUSE_FIELDS(F)
 
 #define LOSS_FIELDS(F) SPAN_FIELDS(F) F(uint64_t, count)
 
 // The rest speak of the capture itself, and do not become events one for one.
-#define STARTED_FIELDS(F) \
-  F(Text, name) F(int64_t, time_ns) F(int32_t, pid) F(Text, cupti_path) F(uint32_t, cupti_version)
+#define STARTED_FIELDS(F)                                                                  \
+  F(Text, name) F(int64_t, time_ns) F(int32_t, pid) F(int32_t, rank) F(int32_t, local_rank) \
+  F(int32_t, world_size) F(Text, cupti_path) F(uint32_t, cupti_version)
 #define DEVICE_FIELDS(F) F(int32_t, device) F(Text, uuid) F(Text, name)
-#define NOTICE_FIELDS(F) F(Text, message)
-#define FLUSHED_FIELDS(F) F(uint64_t, ticket)
+#define METRIC_FIELDS(F) F(int32_t, device) F(Text, name) F(Text, type) F(Text, unit) F(Text, description)
+#define NOTICE_FIELDS(F) F(Text, message) F(bool, fatal)
+#define DONE_FIELDS(F) F(uint64_t, ticket)
 #define STOPPED_FIELDS(F) F(int64_t, time_ns)
 
 #define RECORD_TYPES(R)                                                                    \
-  R(Kernel, kernel, KERNEL_FIELDS) R(Memcpy, memcpy, MEMCPY_FIELDS)                        \
-  R(Memset, memset, MEMSET_FIELDS) R(Api, api, API_FIELDS) R(Loss, loss, LOSS_FIELDS)      \
   R(Started, started, STARTED_FIELDS) R(Device, device, DEVICE_FIELDS)                     \
-  R(Notice, notice, NOTICE_FIELDS) R(Flushed, flushed, FLUSHED_FIELDS)                     \
-  R(Stopped, stopped, STOPPED_FIELDS)
+  R(Kernel, kernel, KERNEL_FIELDS) R(Memcpy, memcpy, MEMCPY_FIELDS)                        \
+  R(Memset, memset, MEMSET_FIELDS) R(Api, api, API_FIELDS) R(Sync, sync, SYNC_FIELDS)      \
+  R(Range, range, RANGE_FIELDS) R(Memory, memory, MEMORY_FIELDS)                           \
+  R(Resource, resource, RESOURCE_FIELDS) R(Unified, unified_memory, UNIFIED_FIELDS)        \
+  R(Overhead, overhead, OVERHEAD_FIELDS) R(Sample, sample, SAMPLE_FIELDS)                  \
+  R(Pending, pending, PENDING_FIELDS) R(Loss, loss, LOSS_FIELDS)                           \
+  R(Metric, metric, METRIC_FIELDS) R(Notice, notice, NOTICE_FIELDS)                        \
+  R(Done, done, DONE_FIELDS) R(Stopped, stopped, STOPPED_FIELDS)
 
 // What a section of a message holds: the layouts, a string table, or records of one type.
 enum class Tag : uint32_t {

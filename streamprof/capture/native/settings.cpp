@@ -4,22 +4,45 @@
 #include <stdexcept>
 
 namespace streamprof {
+namespace {
+
+// Removes and returns the text up to a separator.
+std::string_view take_until(std::string_view& text, char separator) {
+  std::string_view head = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(head.size() + 1, text.size()));
+  return head;
+}
+
+}  // namespace
 
 std::pair<std::string, std::string> split_word(std::string_view line) {
-  size_t space = std::min(line.find(' '), line.size());
-  return {std::string(line.substr(0, space)), std::string(line.substr(std::min(space + 1, line.size())))};
+  std::string word(take_until(line, ' '));
+  return {word, std::string(line)};
+}
+
+std::vector<std::string> split_words(std::string_view line) {
+  std::vector<std::string> words;
+  while (!line.empty()) words.emplace_back(take_until(line, ' '));
+  return words;
+}
+
+void Settings::set(std::string_view line) {
+  auto [key, value] = split_word(line);
+  const auto words = split_words(value);
+  if (key == "queue_bytes") queue_bytes = std::stoull(value);
+  if (key == "flush_interval_ms") flush_interval = Millis(std::stoll(value));
+  if (key == "per_thread_buffers") per_thread_buffers = value == "1";
+  if (key == "device_buffer_bytes") device_buffer_bytes = std::stoull(value);
+  if (key == "device_buffer_limit") device_buffer_limit = std::stoull(value);
+  if (key == "package_dir") package_dirs.push_back(value);
+  if (key == "calls") calls = {words.begin(), words.end()};
+  if (key == "kinds") kinds = {words.begin(), words.end()};
+  if (key == "enter_exit") enter_exit = value == "1";
 }
 
 Settings Settings::parse(std::string_view text) {
   Settings settings;
-  while (!text.empty()) {
-    size_t end = std::min(text.find('\n'), text.size());
-    auto [key, value] = split_word(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-    if (key == "queue_bytes") settings.queue_bytes = std::stoull(value);
-    if (key == "flush_interval_ms") settings.flush_interval = Millis(std::stoll(value));
-    if (key == "package_dir") settings.package_dirs.push_back(value);
-  }
+  while (!text.empty()) settings.set(take_until(text, '\n'));
   if (settings.queue_bytes == 0 || settings.flush_interval <= Millis(0)) {
     throw std::runtime_error("STREAMPROF_SETTINGS did not reach this process. Pass the whole environment on to it.");
   }

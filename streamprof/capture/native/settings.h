@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -7,16 +8,29 @@
 
 namespace streamprof {
 
-// How to capture. The Python side checks the values and always sends them all, as lines of "key value".
+// How to capture. The Python side checks the values and sends them as lines of "key value"; settings.py explains them.
 struct Settings {
   size_t queue_bytes = 0;
   Millis flush_interval{0};
+  bool per_thread_buffers = true;
+  size_t device_buffer_bytes = 0;  // 0 leaves CUPTI's default, here and below.
+  size_t device_buffer_limit = 0;
   std::vector<std::string> package_dirs;
+
+  // These may change while running.
+  std::set<std::string> calls;  // Names of calls, groups and domains.
+  std::set<std::string> kinds;
+  bool enter_exit = false;
+
+  bool wants(const char* kind) const { return kinds.count(kind) != 0; }
+  void set(std::string_view line);
 
   static Settings parse(std::string_view text);
 };
 
 // Splits "key the rest" at its first space.
 std::pair<std::string, std::string> split_word(std::string_view line);
+
+std::vector<std::string> split_words(std::string_view line);
 
 }  // namespace streamprof

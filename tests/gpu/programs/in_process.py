@@ -46,6 +46,17 @@ async def main():
         seen["flushed"] = [kernel.duration_ns for kernel in kernels.drain()]
         torch.cuda._sleep(600_000_000)
     seen["left_running"] = [kernel.duration_ns for kernel in kernels.drain()]
+
+    async with streamprof.profile(calls="none") as profiler:
+        calls, resources = profiler.events("api"), profiler.events("resource")
+        x.sin_()
+        await profiler.configure(calls="launches")
+        x.sin_()
+        await profiler.configure(calls="cudaDeviceSynchronize", enter_exit=True)
+        x.sin_()
+        torch.cuda.synchronize()
+    seen["chosen"] = [[call.name, call.phase] for call in calls.drain()]
+    seen["found"] = [resource.name for resource in resources.drain() if resource.action == "found"]
     print(json.dumps(seen))
 
 

@@ -1,8 +1,10 @@
 // Small programs whose every launch is known. The first argument chooses one.
 #include <cuda_runtime.h>
+#include <nvtx3/nvToolsExt.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cassert>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -33,6 +35,7 @@ __global__ void by_cooperative() {}
 __global__ void on_thread_stream() {}
 __global__ void in_graph() {}
 __global__ void tick() {}
+__global__ void boom() { assert(threadIdx.x == 99); }
 
 __global__ void spin(long long nanoseconds) {
   long long start, now;
@@ -124,13 +127,78 @@ void hasty_exit() {
   for (int i = 0; i < 10; ++i) spin<<<1, 1>>>(1'000'000);
 }
 
-int main(int, char** argv) {
+void resources() {
+  CHECK(cudaFree(nullptr));
+  nvtxRangePushA("ours");
+  void *a, *b, *pooled;
+  CHECK(cudaMalloc(&a, 1 << 20));
+  CHECK(cudaMalloc(&b, 3 << 20));
+  CHECK(cudaFree(a));
+  cudaStream_t streams[] = {new_stream(), new_stream(), new_stream()};
+  CHECK(cudaMallocAsync(&pooled, 5 << 20, streams[0]));
+  CHECK(cudaFreeAsync(pooled, streams[0]));
+  CHECK(cudaStreamSynchronize(streams[0]));
+
+  cudaEvent_t event;
+  CHECK(cudaEventCreate(&event));
+  spin<<<1, 1, 0, streams[1]>>>(20'000'000);
+  CHECK(cudaEventRecord(event, streams[1]));
+  CHECK(cudaStreamWaitEvent(streams[2], event));
+  CHECK(cudaEventSynchronize(event));
+  CHECK(cudaDeviceSynchronize());
+  CHECK(cudaStreamDestroy(streams[0]));
+  CHECK(cudaStreamDestroy(streams[1]));
+  nvtxRangePop();
+  CHECK(cudaDeviceReset());
+}
+
+void annotated() {
+  nvtxRangePushA("before CUDA");
+  nvtxDomainHandle_t domain = nvtxDomainCreateA("physics");
+  nvtxEventAttributes_t registered{};
+  registered.version = NVTX_VERSION;
+  registered.size = NVTX_EVENT_ATTRIB_STRUCT_SIZE;
+  registered.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
+  registered.message.registered = nvtxDomainRegisterStringA(domain, "solve");
+  nvtxDomainRangePushEx(domain, &registered);
+  for (int i = 0; i < 3; ++i) spin<<<1, 1>>>(10'000'000);
+  nvtxDomainRangePop(domain);
+  nvtxMarkA("halfway");
+  nvtxRangeId_t id = nvtxRangeStartA("request");
+  for (int i = 0; i < 5; ++i) tick<<<1, 1>>>();
+  nvtxRangeEnd(id);
+  nvtxRangePop();
+  CHECK(cudaDeviceSynchronize());
+}
+
+// The second argument is how long, in milliseconds.
+long long blocked_ns;
+void blocked() {
+  tick<<<1, 1>>>();
+  spin<<<1, 1>>>(blocked_ns);
+  tick<<<1, 1>>>();
+  CHECK(cudaDeviceSynchronize());
+}
+
+void asserts() {
+  tick<<<1, 1>>>();
+  boom<<<1, 1>>>();
+  cudaDeviceSynchronize();
+  getchar();
+}
+
+int main(int argc, char** argv) {
+  if (argc > 2) blocked_ns = atoll(argv[2]) * 1'000'000;
   const std::map<std::string, void (*)()> scenarios = {
       {"launches", launches},
       {"threads", threads},
       {"long_beside_short", long_beside_short},
       {"reset_and_fork", reset_and_fork},
       {"hasty_exit", hasty_exit},
+      {"resources", resources},
+      {"annotated", annotated},
+      {"blocked", blocked},
+      {"asserts", asserts},
   };
   scenarios.at(argv[1])();
 }

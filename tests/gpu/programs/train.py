@@ -8,6 +8,8 @@ import time
 
 import torch
 
+import streamprof
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--seconds", type=float, default=0)
 parser.add_argument("--compare", choices=["torch", "streamprof"])
@@ -50,8 +52,6 @@ def with_torch():
 
 
 async def with_streamprof():
-    import streamprof
-
     async with streamprof.profile() as profiler:
         kernels = profiler.events(streamprof.Kernel)
         compared_work()
@@ -66,4 +66,5 @@ if options.compare:
     print(json.dumps(with_torch() if options.compare == "torch" else asyncio.run(with_streamprof())))
 began = time.monotonic()
 while time.monotonic() - began < options.seconds:
-    step()
+    with streamprof.range("step"):
+        step()

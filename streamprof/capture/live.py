@@ -1,0 +1,81 @@
+"""What tracing this process and tracing another have in common."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+
+import anyio
+
+from streamprof.capture.connection import Connection
+from streamprof.capture.counters import Counters, split_metrics
+from streamprof.capture.library import FILE_NAME, NVTX_INJECTION, library_path
+from streamprof.capture.nvml import sample_nvml
+from streamprof.capture.settings import Settings
+from streamprof.model.events import Gpu
+from streamprof.model.source import Changes, Sink, Source
+
+
+class LiveSource(Source):
+    """Collectors, with the counters that are sampled beside them."""
+
+    mode = "live"
+
+    def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
+        self._settings = settings
+        self._program_env = env
+        self._nvml_metrics, hardware_metrics = split_metrics(settings.metrics)
+        self._counters = Counters(hardware_metrics, settings, env)
+        self._notices: list[str] = []
+
+    async def start(self) -> None:
+        await self._counters.start()
+        await self._start()
+
+    async def run(self, sink: Sink) -> None:
+        for notice in self._notices:
+            sink.notify(notice)
+        async with anyio.create_task_group() as counters:
+            counters.start_soon(self._counters.run, sink)
+            async with anyio.create_task_group() as polling:
+                polling.start_soon(sample_nvml, self._nvml_metrics, self._gpus, sink)
+                await self._trace(sink)
+                polling.cancel_scope.cancel()
+            self._counters.stop()
+
+    async def flush(self) -> None:
+        async with anyio.create_task_group() as flushes:
+            for connection in await self._connections():
+                flushes.start_soon(connection.flush)
+        await self._counters.flush()
+
+    async def configure(self, changes: Changes) -> Changes:
+        self._settings = self._settings.changed(changes)
+        for applied in [connection.send_settings(self._settings) for connection in await self._connections()]:
+            await applied.wait()
+        return self._settings.changeable()
+
+    def close(self) -> None:
+        self._counters.close()
+
+    @abstractmethod
+    async def _start(self) -> None: ...
+
+    @abstractmethod
+    async def _trace(self, sink: Sink) -> None:
+        """Publishes what the collectors send, until the last has gone."""
+
+    @abstractmethod
+    async def _connections(self) -> Iterable[Connection]: ...
+
+    async def _gpus(self) -> list[Gpu]:
+        return [gpu for connection in await self._connections() for gpu in connection.process.gpus]
+
+    def _nvtx_injection(self) -> dict[str, str]:
+        """The environment that makes NVTX report to the collector, if it should."""
+        other = self._program_env.get(NVTX_INJECTION)
+        if "ranges" not in self._settings.capture:
+            return {}
+        if other and os.path.basename(other) != FILE_NAME:
+            self._notices.append(f"NVTX ranges go to {other}, not to streamprof. Unset {NVTX_INJECTION} to see them.")
+            return {}
+        return {NVTX_INJECTION: library_path()}

@@ -1,0 +1,146 @@
+#include "api_calls.h"
+
+#include <algorithm>
+
+#include "clock.h"
+#include "cupti_api.h"
+#include "launches.h"
+#include "queue.h"
+#include "threads.h"
+
+namespace streamprof::api_calls {
+namespace {
+
+constexpr size_t kMaxNesting = 8;
+constexpr uint64_t kNoLaunch = UINT64_MAX;
+
+std::atomic<bool> entries_reported{false};
+std::atomic<bool> fatal_error{false};
+
+Label& whole_phase = *new Label{"call"};
+Label& enter_phase = *new Label{"enter"};
+Label& exit_phase = *new Label{"exit"};
+Label& no_kernel = *new Label{""};
+
+// The runtime and the driver share these numbers.
+bool is_fatal(int32_t result) {
+  switch (result) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED: return true;
+    default: return false;
+  }
+}
+
+void note_context(Thread& thread, const CUpti_CallbackData& data) {
+  const uint32_t context = data.context ? data.contextUid : 0;
+  if (context == thread.context) return;
+  uint32_t device;
+  thread.context = context;
+  thread.device = context && cupti().GetDeviceId(data.context, &device) == CUPTI_SUCCESS ? device : -1;
+}
+
+void report(const Thread& thread, Call& call, const CUpti_CallbackData& data, Label& phase, int64_t start_ns,
+            int64_t end_ns, int32_t result) {
+  queues().host.push(start_ns, end_ns, [&](Frame& frame) {
+    ApiRecord out{};
+    out.name = frame.text(call.name);
+    out.start_ns = start_ns;
+    out.end_ns = end_ns;
+    out.device = thread.device;
+    out.context = thread.context;
+    out.correlation_id = data.correlationId;
+    out.tid = thread.tid;
+    out.domain = frame.text(call.domain);
+    out.group = frame.text(call.group);
+    out.result = result;
+    out.phase = frame.text(phase);
+    out.kernel = call.names_kernel ? frame.text(data.symbolName) : frame.text(no_kernel);
+    return out;
+  });
+}
+
+void on_enter(const std::shared_ptr<Thread>& owner, Call& call, const CUpti_CallbackData& data) {
+  Thread& thread = *owner;
+  note_context(thread, data);
+  // A call made by a runtime call shares its id, and is reported as part of it.
+  bool reported = call.reported, submits = call.submits;
+  std::unique_lock lock(thread.mutex);
+  for (const OpenCall& outer : thread.calls) {
+    if (outer.correlation_id != data.correlationId) continue;
+    reported &= !outer.reported;
+    submits &= outer.first_launch == kNoLaunch;
+  }
+  if (!reported && !submits && !thread.calls.empty()) return;
+  lock.unlock();
+
+  auto scope = ranges::current(owner);
+  const int64_t now = now_ns();
+  lock.lock();
+  if (thread.calls.size() == kMaxNesting) thread.calls.erase(thread.calls.begin());
+  const uint64_t first_launch = submits ? launches().next() : kNoLaunch;
+  thread.calls.push_back({&call, data.correlationId, now, thread.device, thread.context, reported, first_launch, scope});
+  lock.unlock();
+
+  if (submits) launches().add(data.correlationId, {now, thread.tid, std::move(scope)});
+  if (reported && entries_reported) report(thread, call, data, enter_phase, now, now, 0);
+}
+
+void on_exit(Thread& thread, Call& call, const CUpti_CallbackData& data) {
+  std::unique_lock lock(thread.mutex);
+  auto open = std::find_if(thread.calls.begin(), thread.calls.end(), [&](const OpenCall& other) {
+    return other.call == &call && other.correlation_id == data.correlationId;
+  });
+  if (open == thread.calls.end()) return;
+  const int64_t start_ns = open->start_ns, end_ns = now_ns();
+  const bool reported = open->reported;
+  thread.calls.erase(open, thread.calls.end());
+  lock.unlock();
+
+  const auto* returned = static_cast<const int32_t*>(data.functionReturnValue);
+  const int32_t result = call.has_result && returned ? *returned : 0;
+  if (is_fatal(result)) fatal_error = true;
+  if (!reported) return;
+  note_context(thread, data);
+  report(thread, call, data, entries_reported ? exit_phase : whole_phase, start_ns, end_ns, result);
+}
+
+}  // namespace
+
+void on_callback(Call& call, const CUpti_CallbackData& data) {
+  const auto& thread = this_thread();
+  if (thread->is_ours) return;
+  if (data.callbackSite == CUPTI_API_EXIT) return on_exit(*thread, call, data);
+  if (call.watched) on_enter(thread, call, data);
+}
+
+void report_entries(bool on) { entries_reported = on; }
+
+bool take_fatal_error() { return fatal_error.exchange(false); }
+
+uint64_t settled_launches() {
+  uint64_t place = launches().next();
+  for_each_thread([&](Thread& thread) {
+    for (const OpenCall& open : thread.calls) {
+      if (open.call->watched) place = std::min(place, open.first_launch);
+    }
+  });
+  return place;
+}
+
+void forget_unwatched() {
+  for_each_thread([](Thread& thread) {
+    auto unwatched = [](const OpenCall& open) { return !open.call->watched; };
+    thread.calls.erase(std::remove_if(thread.calls.begin(), thread.calls.end(), unwatched), thread.calls.end());
+  });
+}
+
+}  // namespace streamprof::api_calls

@@ -1,0 +1,218 @@
+#include "counters.h"
+
+#include <cupti_profiler_target.h>
+#include <cupti_target.h>
+#include <dlfcn.h>
+
+#include <cmath>
+#include <stdexcept>
+
+#include "cupti_api.h"
+
+namespace streamprof {
+namespace {
+
+constexpr size_t kHardwareBufferBytes = 64 << 20;
+constexpr uint32_t kSamplesPerRead = 512;
+
+// These are newer than some versions of CUPTI that can trace, so they are looked up as they are needed.
+template <class Function, class Params>
+CUptiResult attempt(const char* name, Params& params) {
+  auto function = reinterpret_cast<Function*>(dlsym(cupti().handle, name));
+  if (!function) throw std::runtime_error("counters need CUPTI 12.6 or later, and " + cupti().path + " is older");
+  return function(&params);
+}
+
+void require(CUptiResult result, const char* name) {
+  if (result == CUPTI_SUCCESS) return;
+  if (result == CUPTI_ERROR_INSUFFICIENT_PRIVILEGES) {
+    throw std::runtime_error(
+        "this user may not read the GPU's counters. Run with CAP_SYS_ADMIN (docker run --cap-add SYS_ADMIN), or "
+        "load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0");
+  }
+  throw std::runtime_error(std::string(name) + " gave " + describe(result) +
+                           ". Another tool, such as DCGM or Nsight, may hold the counters, or this GPU may lack them");
+}
+
+#define PARAMS(Type, name) \
+  Type##_Params name{};    \
+  name.structSize = Type##_Params_STRUCT_SIZE
+#define ATTEMPT(function, params) attempt<decltype(function)>(#function, params)
+#define CALL(function, params) require(ATTEMPT(function, params), #function)
+
+}  // namespace
+
+void Counters::initialise() {
+  // CUPTI asks the loader for these by name, which would miss the copies beside it in a wheel.
+  const std::string folder = cupti().path.substr(0, cupti().path.rfind('/') + 1);
+  for (const char* name : {"libnvperf_host.so", "libnvperf_target.so"}) dlopen((folder + name).c_str(), RTLD_LAZY);
+  PARAMS(CUpti_Profiler_Initialize, params);
+  CALL(cuptiProfilerInitialize, params);
+}
+
+Counters::Counters(int device) : device_(device) {
+  PARAMS(CUpti_Device_GetChipName, chip);
+  chip.deviceIndex = device;
+  CALL(cuptiDeviceGetChipName, chip);
+  chip_ = chip.pChipName;
+
+  PARAMS(CUpti_PmSampling_GetCounterAvailability, available);
+  available.deviceIndex = device;
+  CALL(cuptiPmSamplingGetCounterAvailability, available);
+  std::vector<uint8_t> availability(available.counterAvailabilityImageSize);
+  available.pCounterAvailabilityImage = availability.data();
+  CALL(cuptiPmSamplingGetCounterAvailability, available);
+
+  PARAMS(CUpti_Profiler_Host_Initialize, host);
+  host.profilerType = CUPTI_PROFILER_TYPE_PM_SAMPLING;
+  host.pChipName = chip_.c_str();
+  host.pCounterAvailabilityImage = availability.data();
+  CALL(cuptiProfilerHostInitialize, host);
+  host_ = host.pHostObject;
+}
+
+Counters::~Counters() {
+  if (!sampler_) return;
+  PARAMS(CUpti_PmSampling_Stop, stop);
+  PARAMS(CUpti_PmSampling_Disable, disable);
+  stop.pPmSamplingObject = disable.pPmSamplingObject = sampler_;
+  ATTEMPT(cuptiPmSamplingStop, stop);
+  ATTEMPT(cuptiPmSamplingDisable, disable);
+}
+
+void Counters::list(Frame& frame) const {
+  const std::pair<CUpti_MetricType, const char*> types[] = {{CUPTI_METRIC_TYPE_COUNTER, "counter"},
+                                                            {CUPTI_METRIC_TYPE_RATIO, "ratio"},
+                                                            {CUPTI_METRIC_TYPE_THROUGHPUT, "throughput"}};
+  for (auto [type, type_name] : types) {
+    PARAMS(CUpti_Profiler_Host_GetBaseMetrics, base);
+    base.pHostObject = host_;
+    base.metricType = type;
+    CALL(cuptiProfilerHostGetBaseMetrics, base);
+    const std::vector<std::string> names(base.ppMetricNames, base.ppMetricNames + base.numMetrics);
+    for (const auto& name : names) {
+      PARAMS(CUpti_Profiler_Host_GetMetricProperties, about);
+      about.pHostObject = host_;
+      about.pMetricName = name.c_str();
+      ATTEMPT(cuptiProfilerHostGetMetricProperties, about);
+      frame.add(MetricRecord{device_, frame.text(name), frame.text(type_name), frame.text(about.pDimUnit),
+                             frame.text(about.pDescription)});
+    }
+  }
+}
+
+std::vector<uint8_t> Counters::configuration() {
+  for (const char*& name : names_) {
+    PARAMS(CUpti_Profiler_Host_ConfigAddMetrics, add);
+    add.pHostObject = host_;
+    add.ppMetricNames = &name;
+    add.numMetrics = 1;
+    if (ATTEMPT(cuptiProfilerHostConfigAddMetrics, add) != CUPTI_SUCCESS) {
+      throw std::invalid_argument(std::string("this GPU cannot sample ") + name + ". Check what follows the dot.");
+    }
+  }
+  PARAMS(CUpti_Profiler_Host_GetConfigImageSize, size);
+  size.pHostObject = host_;
+  CALL(cuptiProfilerHostGetConfigImageSize, size);
+  std::vector<uint8_t> config(size.configImageSize);
+
+  PARAMS(CUpti_Profiler_Host_GetConfigImage, image);
+  PARAMS(CUpti_Profiler_Host_GetNumOfPasses, passes);
+  image.pHostObject = host_;
+  image.configImageSize = passes.configImageSize = config.size();
+  image.pConfigImage = passes.pConfigImage = config.data();
+  CALL(cuptiProfilerHostGetConfigImage, image);
+  CALL(cuptiProfilerHostGetNumOfPasses, passes);
+  if (passes.numOfPasses > 1) {
+    throw std::invalid_argument("these metrics need " + std::to_string(passes.numOfPasses) +
+                                " passes, and sampling has one. Ask for fewer.");
+  }
+  return config;
+}
+
+void Counters::start(std::vector<std::string> metrics, uint64_t interval_ns) {
+  metrics_ = std::move(metrics);
+  interval_ns_ = interval_ns;
+  for (const auto& metric : metrics_) names_.push_back(metric.c_str());
+  const auto config = configuration();
+
+  PARAMS(CUpti_PmSampling_Enable, enable);
+  enable.deviceIndex = device_;
+  CALL(cuptiPmSamplingEnable, enable);
+  sampler_ = enable.pPmSamplingObject;
+
+  PARAMS(CUpti_PmSampling_SetConfig, set);
+  set.pPmSamplingObject = sampler_;
+  set.configSize = config.size();
+  set.pConfig = config.data();
+  set.hardwareBufferSize = kHardwareBufferBytes;
+  set.samplingInterval = interval_ns;
+  // Turing and GA100 can only count system clocks, which last roughly a nanosecond. Samples carry their own times.
+  const bool by_clock = chip_.compare(0, 2, "TU") == 0 || chip_ == "GA100";
+  set.triggerMode =
+      by_clock ? CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL : CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;
+  CALL(cuptiPmSamplingSetConfig, set);
+
+  PARAMS(CUpti_PmSampling_GetCounterDataSize, size);
+  size.pPmSamplingObject = sampler_;
+  size.pMetricNames = names_.data();
+  size.numMetrics = names_.size();
+  size.maxSamples = kSamplesPerRead;
+  CALL(cuptiPmSamplingGetCounterDataSize, size);
+  image_.resize(size.counterDataSize);
+  clear_image();
+
+  PARAMS(CUpti_PmSampling_Start, begin);
+  begin.pPmSamplingObject = sampler_;
+  CALL(cuptiPmSamplingStart, begin);
+}
+
+void Counters::clear_image() {
+  PARAMS(CUpti_PmSampling_CounterDataImage_Initialize, clear);
+  clear.pPmSamplingObject = sampler_;
+  clear.counterDataSize = image_.size();
+  clear.pCounterData = image_.data();
+  CALL(cuptiPmSamplingCounterDataImageInitialize, clear);
+}
+
+void Counters::read(Frame& frame, bool keep) {
+  if (!sampler_) return;
+  PARAMS(CUpti_PmSampling_DecodeData, decode);
+  PARAMS(CUpti_PmSampling_GetCounterDataInfo, info);
+  PARAMS(CUpti_PmSampling_CounterData_GetSampleInfo, sample);
+  PARAMS(CUpti_Profiler_Host_EvaluateToGpuValues, evaluate);
+  std::vector<double> values(names_.size());
+  decode.pPmSamplingObject = sample.pPmSamplingObject = sampler_;
+  info.pCounterDataImage = sample.pCounterDataImage = evaluate.pCounterDataImage = decode.pCounterDataImage =
+      image_.data();
+  decode.counterDataImageSize = info.counterDataImageSize = sample.counterDataImageSize =
+      evaluate.counterDataImageSize = image_.size();
+  evaluate.pHostObject = host_;
+  evaluate.ppMetricNames = names_.data();
+  evaluate.numMetrics = names_.size();
+  evaluate.pMetricValues = values.data();
+
+  do {
+    CALL(cuptiPmSamplingDecodeData, decode);
+    CALL(cuptiPmSamplingGetCounterDataInfo, info);
+    for (size_t i = 0; keep && i < info.numCompletedSamples; ++i) {
+      sample.sampleIndex = evaluate.rangeIndex = i;
+      CALL(cuptiPmSamplingCounterDataGetSampleInfo, sample);
+      CALL(cuptiProfilerHostEvaluateToGpuValues, evaluate);
+      const int64_t start_ns = sample.startTimestamp, end_ns = sample.endTimestamp;
+      // The very first sample has no real start.
+      if (read_until_ns_ != 0) {
+        if (uint64_t missed = std::max<int64_t>(start_ns - read_until_ns_, 0) / interval_ns_) {
+          frame.add(LossRecord{frame.text("counters"), read_until_ns_, start_ns, missed * names_.size()});
+        }
+        for (size_t m = 0; m < values.size(); ++m) {
+          if (std::isfinite(values[m])) frame.add(SampleRecord{frame.text(names_[m]), start_ns, end_ns, device_, values[m]});
+        }
+      }
+      read_until_ns_ = end_ns;
+    }
+    clear_image();
+  } while (decode.decodeStopReason == CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL);
+}
+
+}  // namespace streamprof

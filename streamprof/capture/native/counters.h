@@ -1,0 +1,49 @@
+// One GPU's hardware counters, through CUPTI's PM sampling.
+#pragma once
+
+#include <cupti.h>
+#include <cupti_pmsampling.h>
+#include <cupti_profiler_host.h>
+
+#include <string>
+#include <vector>
+
+#include "frame.h"
+
+namespace streamprof {
+
+// Every function throws an error that names the fix.
+class Counters {
+ public:
+  // Call once, before making any.
+  static void initialise();
+
+  explicit Counters(int device);
+  Counters(const Counters&) = delete;
+  ~Counters();
+
+  // Adds a record for each metric that the GPU has.
+  void list(Frame& frame) const;
+
+  void start(std::vector<std::string> metrics, uint64_t interval_ns);
+
+  // Adds a record for each metric of each sample taken since the last call. Samples that are not kept are counted
+  // as lost, with the next that are.
+  void read(Frame& frame, bool keep);
+
+ private:
+  std::vector<uint8_t> configuration();
+  void clear_image();
+
+  int device_;
+  std::string chip_;
+  CUpti_Profiler_Host_Object* host_ = nullptr;
+  CUpti_PmSampling_Object* sampler_ = nullptr;
+  std::vector<std::string> metrics_;
+  std::vector<const char*> names_;
+  std::vector<uint8_t> image_;
+  uint64_t interval_ns_ = 0;
+  int64_t read_until_ns_ = 0;
+};
+
+}  // namespace streamprof

@@ -1,0 +1,117 @@
+// Unfinished work is found by looking into the buffers that CUPTI still holds, since nothing else can name the very
+// kernel, inside a graph or behind finished ones. Stepping stops at an unfinished record, as documented. That such a
+// record already has its name and ids, and the top bit of its kind set, is not documented: it is checked on a GPU for
+// the versions up to kNewestChecked. Nothing is written, and no event's times come from here.
+#include "pending.h"
+
+#include <algorithm>
+#include <set>
+
+#include "buffers.h"
+#include "calls.h"
+#include "clock.h"
+#include "cupti_api.h"
+#include "launches.h"
+#include "threads.h"
+
+namespace streamprof {
+namespace {
+
+constexpr uint32_t kNewestChecked = 130'599;
+constexpr uint32_t kUnfinished = 1u << 31;
+
+// How far CUPTI steps over a record of this kind. It is asked, on a buffer that is nothing but such records.
+size_t record_size(CUpti_ActivityKind kind) {
+  alignas(8) uint32_t words[512];
+  std::fill(std::begin(words), std::end(words), kind);
+  auto* start = reinterpret_cast<uint8_t*>(words);
+  auto* record = reinterpret_cast<CUpti_Activity*>(start);
+  if (cupti().ActivityGetNextRecord(start, sizeof words, &record) != CUPTI_SUCCESS) return BufferPool::kBytes;
+  return reinterpret_cast<uint8_t*>(record) - start;
+}
+
+// The place after a buffer's last finished record, or null.
+const uint8_t* after_finished(uint8_t* buffer) {
+  CUpti_Activity *record = nullptr, *last = nullptr;
+  while (cupti().ActivityGetNextRecord(buffer, BufferPool::kBytes, &record) == CUPTI_SUCCESS) last = record;
+  const size_t offset = last ? reinterpret_cast<uint8_t*>(last) - buffer + record_size(last->kind) : 0;
+  return offset + sizeof(CUpti_ActivityKernel9) <= BufferPool::kBytes ? buffer + offset : nullptr;
+}
+
+class WorkFinder {
+ public:
+  WorkFinder(Frame& frame, int64_t before_ns) : frame_(frame), before_ns_(before_ns) {}
+
+  void look_into(uint8_t* buffer) {
+    const uint8_t* place = after_finished(buffer);
+    if (!place) return;
+    switch (*reinterpret_cast<const volatile uint32_t*>(place)) {
+      case kUnfinished | CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: {
+        const auto& kernel = *reinterpret_cast<const CUpti_ActivityKernel9*>(place);
+        return add(kernel, "kernel", kernel.name);
+      }
+      case kUnfinished | CUPTI_ACTIVITY_KIND_MEMCPY:
+        return add(*reinterpret_cast<const CUpti_ActivityMemcpy5*>(place), "memcpy", "Memcpy");
+      case kUnfinished | CUPTI_ACTIVITY_KIND_MEMCPY2:
+        return add(*reinterpret_cast<const CUpti_ActivityMemcpyPtoP4*>(place), "memcpy", "Memcpy PtoP");
+      case kUnfinished | CUPTI_ACTIVITY_KIND_MEMSET:
+        return add(*reinterpret_cast<const CUpti_ActivityMemset4*>(place), "memset", "Memset");
+      default: return;
+    }
+  }
+
+ private:
+  template <class Activity>
+  void add(const Activity& in, const char* what, const char* name) {
+    // Only a record whose launch we saw, a while ago, is trusted to be whole. A thread's later records look unfinished
+    // until its oldest is, whether they are or not, so only the oldest is reported.
+    const Launch launch = launches().find(in.correlationId);
+    if (launch.time_ns == 0 || !threads_.insert(launch.tid).second || launch.time_ns >= before_ns_) return;
+    PendingRecord out{};
+    out.name = frame_.text(name);
+    out.start_ns = launch.time_ns;
+    out.end_ns = now_ns();
+    out.device = in.deviceId;
+    out.context = in.contextId;
+    out.stream = in.streamId;
+    out.correlation_id = in.correlationId;
+    out.tid = launch.tid;
+    out.what = frame_.text(what);
+    set_cause(out, frame_, launch.scope.get());
+    frame_.add(out);
+  }
+
+  Frame& frame_;
+  int64_t before_ns_;
+  std::set<int32_t> threads_;
+};
+
+void describe_call(Frame& frame, const Thread& thread, const OpenCall& open) {
+  PendingRecord out{};
+  out.name = frame.text(open.call->name.text);
+  out.start_ns = open.start_ns;
+  out.end_ns = now_ns();
+  out.device = open.device;
+  out.context = open.context;
+  out.stream = -1;
+  out.correlation_id = open.correlation_id;
+  out.tid = thread.tid;
+  out.what = frame.text("call");
+  set_cause(out, frame, open.scope.get());
+  frame.add(out);
+}
+
+}  // namespace
+
+void describe_pending(Frame& frame, int64_t before_ns) {
+  for_each_thread([&](Thread& thread) {
+    if (thread.calls.empty()) return;
+    const OpenCall& open = thread.calls.front();
+    if (open.call->watched && open.start_ns < before_ns) describe_call(frame, thread, open);
+  });
+  if (cupti().version > kNewestChecked || launches().oldest_time_ns() >= before_ns) return;
+  WorkFinder finder(frame, before_ns);
+  buffers().for_each_lent([&](uint8_t* buffer) { finder.look_into(buffer); });
+}
+
+}  // namespace streamprof

@@ -1,0 +1,26 @@
+"""`streamprof control`."""
+
+from typing import Annotated
+
+import anyio
+import typer
+
+from streamprof.cli.capturing import Calls, Capture, EnterExit, given
+from streamprof.cli.messages import printable
+
+
+def control(
+    address: Annotated[str, typer.Argument(help="The address that `streamprof run` printed.")],
+    calls: Calls = None,
+    capture: Capture = None,
+    enter_exit: EnterExit = None,
+) -> None:
+    """Change what a running program captures, in all its processes, and print what it now does."""
+    from streamprof.net.control import send_changes
+
+    now = anyio.run(send_changes, address, given(calls=calls, capture=capture, enter_exit=enter_exit))
+    lists = (
+        f"--{name} {','.join(words) or 'none'}"
+        for name, words in (("calls", now["calls"]), ("capture", now["capture"]))
+    )
+    print(printable(" ".join([*lists, "--enter-exit" if now["enter_exit"] else "--no-enter-exit"])))
