@@ -54,22 +54,16 @@ class range:
     def __enter__(self) -> Self:
         if collector := scopes.collector:
             name = self._name.replace("\0", "\\0").encode(errors="backslashreplace")
-            scope = scopes.current()
-            # The collector takes the parent from its copy of the scope, which a new thread has not been given yet.
-            scopes.enter(scope)
-            id = collector.streamprof_open_range(name, _tags_as_json(self._tags) if self._tags else b"{}")
-            self._ids += (id,)
-            scopes.enter(scopes.Scope((*scope.ranges, id), scope.external_ids))
+            self._ids += (scopes.open_range(collector, name, _tags_as_json(self._tags) if self._tags else b"{}"),)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         if not self._ids:
             return
-        # One object may be open in several tasks at once. A generator may end in a task other than its own.
-        scope = scopes.current()
-        id = next((id for id in reversed(scope.ranges) if id in self._ids), self._ids[-1])
-        self._ids = _without(self._ids, id)
-        scopes.enter(scopes.Scope(_without(scope.ranges, id), scope.external_ids))
+        id = self._ids[-1]
+        if len(self._ids) > 1:  # One object is open in several tasks at once.
+            id = next((id for id in reversed(scopes.current().ranges) if id in self._ids), id)
+        self._ids = scopes.without(self._ids, id)
         scopes.close_range(id)
 
     def __call__(self, function: F) -> F:
@@ -109,13 +103,6 @@ class range:
         )
         wrapper = next((wrapper for fits, wrapper in wrappers if fits(function)), plain)
         return cast(F, functools.wraps(function)(wrapper))
-
-
-def _without(ids: tuple[int, ...], id: int) -> tuple[int, ...]:
-    if id not in ids:
-        return ids
-    at = ids.index(id)
-    return ids[:at] + ids[at + 1 :]
 
 
 def push_external_id(id: int) -> None:

@@ -46,10 +46,29 @@ def enter(scope: Scope) -> None:
     _tell(scope)
 
 
+def open_range(native: ctypes.CDLL, name: bytes, tags: bytes) -> int:
+    # The collector takes the parent from its copy, which a new thread has not been given yet.
+    _tell(outer := current())
+    id: int = native.streamprof_open_range(name, tags)
+    _told.scope = Scope((*outer.ranges, id), outer.external_ids)
+    _current.set(_told.scope)
+    return id
+
+
 def close_range(id: int) -> None:
     """A range that outlives its capture must still be closed, or it would show in the next."""
+    _tell(inner := current())
     if _latest_collector:
         _latest_collector.streamprof_close_range(id)
+    _told.scope = Scope(without(inner.ranges, id), inner.external_ids)
+    _current.set(_told.scope)
+
+
+def without(ids: tuple[int, ...], id: int) -> tuple[int, ...]:
+    if id not in ids:
+        return ids
+    at = ids.index(id)
+    return ids[:at] + ids[at + 1 :]
 
 
 def _tell(scope: Scope) -> None:

@@ -12,7 +12,7 @@ namespace {
 
 const char* counters[] = {"sm__cycles_active", "sm__pipe_tensor_cycles_active_realtime", "dram__bytes_op_read",
                           "dram__bytes_op_write", "lts__t_sectors"};
-size_t metrics_added = 0, samples = 0;
+size_t passes = 0, samples = 0;
 uint64_t interval = 0, first_start = 0;
 
 }  // namespace
@@ -32,11 +32,11 @@ DOES(cuptiProfilerHostGetBaseMetrics, CUpti_Profiler_Host_GetBaseMetrics, p->ppM
      p->numMetrics = p->metricType == CUPTI_METRIC_TYPE_COUNTER ? 5 : 0)
 DOES(cuptiProfilerHostGetMetricProperties, CUpti_Profiler_Host_GetMetricProperties, p->pDescription = "# of things";
      p->pDimUnit = "things")
-DOES(cuptiProfilerHostConfigAddMetrics, CUpti_Profiler_Host_ConfigAddMetrics, metrics_added += p->numMetrics;
+DOES(cuptiProfilerHostConfigAddMetrics, CUpti_Profiler_Host_ConfigAddMetrics, passes += (p->numMetrics + 3) / 4;
      if (strstr(p->ppMetricNames[0], ".nonsense")) return CUPTI_ERROR_INVALID_PARAMETER)
 DOES(cuptiProfilerHostGetConfigImageSize, CUpti_Profiler_Host_GetConfigImageSize, p->configImageSize = 1)
 DOES(cuptiProfilerHostGetConfigImage, CUpti_Profiler_Host_GetConfigImage, )
-DOES(cuptiProfilerHostGetNumOfPasses, CUpti_Profiler_Host_GetNumOfPasses, p->numOfPasses = (metrics_added + 3) / 4)
+DOES(cuptiProfilerHostGetNumOfPasses, CUpti_Profiler_Host_GetNumOfPasses, p->numOfPasses = passes)
 DOES(cuptiPmSamplingEnable, CUpti_PmSampling_Enable, p->pPmSamplingObject = (CUpti_PmSampling_Object*)counters)
 DOES(cuptiPmSamplingSetConfig, CUpti_PmSampling_SetConfig, interval = p->samplingInterval)
 DOES(cuptiPmSamplingGetCounterDataSize, CUpti_PmSampling_GetCounterDataSize, p->counterDataSize = 1)

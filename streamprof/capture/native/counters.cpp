@@ -59,14 +59,14 @@ Counters::Counters(int device) : device_(device) {
   PARAMS(CUpti_PmSampling_GetCounterAvailability, available);
   available.deviceIndex = device;
   CALL(cuptiPmSamplingGetCounterAvailability, available);
-  std::vector<uint8_t> availability(available.counterAvailabilityImageSize);
-  available.pCounterAvailabilityImage = availability.data();
+  availability_.resize(available.counterAvailabilityImageSize);
+  available.pCounterAvailabilityImage = availability_.data();
   CALL(cuptiPmSamplingGetCounterAvailability, available);
 
   PARAMS(CUpti_Profiler_Host_Initialize, host);
   host.profilerType = CUPTI_PROFILER_TYPE_PM_SAMPLING;
   host.pChipName = chip_.c_str();
-  host.pCounterAvailabilityImage = availability.data();
+  host.pCounterAvailabilityImage = availability_.data();
   CALL(cuptiProfilerHostInitialize, host);
   host_ = host.pHostObject;
 }
@@ -76,7 +76,7 @@ Counters::~Counters() {
   PARAMS(CUpti_PmSampling_Stop, stop);
   PARAMS(CUpti_PmSampling_Disable, disable);
   stop.pPmSamplingObject = disable.pPmSamplingObject = sampler_;
-  ATTEMPT(cuptiPmSamplingStop, stop);
+  if (started_) ATTEMPT(cuptiPmSamplingStop, stop);
   ATTEMPT(cuptiPmSamplingDisable, disable);
 }
 
@@ -102,14 +102,20 @@ void Counters::list(Frame& frame) const {
 }
 
 std::vector<uint8_t> Counters::configuration() {
-  for (const char*& name : names_) {
-    PARAMS(CUpti_Profiler_Host_ConfigAddMetrics, add);
-    add.pHostObject = host_;
-    add.ppMetricNames = &name;
-    add.numMetrics = 1;
-    if (ATTEMPT(cuptiProfilerHostConfigAddMetrics, add) != CUPTI_SUCCESS) {
+  auto add = [&](const char** names, size_t count) {
+    PARAMS(CUpti_Profiler_Host_ConfigAddMetrics, params);
+    params.pHostObject = host_;
+    params.ppMetricNames = names;
+    params.numMetrics = count;
+    return ATTEMPT(cuptiProfilerHostConfigAddMetrics, params);
+  };
+  // All at once, for each call gets passes of its own. One by one is only to find which is at fault.
+  if (CUptiResult result = add(names_.data(), names_.size()); result != CUPTI_SUCCESS) {
+    for (const char*& name : names_) {
+      if (add(&name, 1) == CUPTI_SUCCESS) continue;
       throw std::invalid_argument(std::string("this GPU cannot sample ") + name + ". Check what follows the dot.");
     }
+    require(result, "cuptiProfilerHostConfigAddMetrics");
   }
   PARAMS(CUpti_Profiler_Host_GetConfigImageSize, size);
   size.pHostObject = host_;
@@ -134,7 +140,7 @@ void Counters::start(std::vector<std::string> metrics, uint64_t interval_ns) {
   metrics_ = std::move(metrics);
   interval_ns_ = interval_ns;
   for (const auto& metric : metrics_) names_.push_back(metric.c_str());
-  const auto config = configuration();
+  config_ = configuration();
 
   PARAMS(CUpti_PmSampling_Enable, enable);
   enable.deviceIndex = device_;
@@ -143,8 +149,8 @@ void Counters::start(std::vector<std::string> metrics, uint64_t interval_ns) {
 
   PARAMS(CUpti_PmSampling_SetConfig, set);
   set.pPmSamplingObject = sampler_;
-  set.configSize = config.size();
-  set.pConfig = config.data();
+  set.configSize = config_.size();
+  set.pConfig = config_.data();
   set.hardwareBufferSize = kHardwareBufferBytes;
   set.samplingInterval = interval_ns;
   // Turing and GA100 can only count system clocks, which last roughly a nanosecond. Samples carry their own times.
@@ -165,6 +171,7 @@ void Counters::start(std::vector<std::string> metrics, uint64_t interval_ns) {
   PARAMS(CUpti_PmSampling_Start, begin);
   begin.pPmSamplingObject = sampler_;
   CALL(cuptiPmSamplingStart, begin);
+  started_ = true;
 }
 
 void Counters::clear_image() {
@@ -176,7 +183,7 @@ void Counters::clear_image() {
 }
 
 void Counters::read(Frame& frame, bool keep) {
-  if (!sampler_) return;
+  if (!started_) return;
   PARAMS(CUpti_PmSampling_DecodeData, decode);
   PARAMS(CUpti_PmSampling_GetCounterDataInfo, info);
   PARAMS(CUpti_PmSampling_CounterData_GetSampleInfo, sample);

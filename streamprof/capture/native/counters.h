@@ -36,12 +36,17 @@ class Counters {
   void clear_image();
 
   int device_;
+  // CUPTI keeps pointers to these three, and reads them again later.
   std::string chip_;
+  std::vector<uint8_t> availability_;
+  std::vector<uint8_t> config_;
+
   CUpti_Profiler_Host_Object* host_ = nullptr;
   CUpti_PmSampling_Object* sampler_ = nullptr;
   std::vector<std::string> metrics_;
   std::vector<const char*> names_;
   std::vector<uint8_t> image_;
+  bool started_ = false;
   uint64_t interval_ns_ = 0;
   int64_t read_until_ns_ = 0;
 };

@@ -49,9 +49,9 @@ State& state() {
   return *instance;
 }
 
+// A module's static variables are left out of the total, since CUPTI does not always report their end.
 bool is_on_gpu(unsigned kind) {
-  return kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE || kind == CUPTI_ACTIVITY_MEMORY_KIND_ARRAY ||
-         kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC;
+  return kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE || kind == CUPTI_ACTIVITY_MEMORY_KIND_ARRAY;
 }
 
 void enqueue(Change change, int64_t time_ns) {

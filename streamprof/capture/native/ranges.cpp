@@ -130,7 +130,11 @@ namespace ranges {
 void enable(bool on) { enabled = on; }
 
 int64_t open(std::string_view name, std::string_view tags) noexcept {
-  return guarded<int64_t>(0, [&](const auto& thread) { return open_range(thread, "block", "", name, tags); });
+  return guarded<int64_t>(0, [&](const auto& thread) {
+    auto& task = thread->ranges.task;
+    if (task.size() == kMaxDepth) task.erase(task.begin());
+    return task.emplace_back(open_range(thread, "block", "", name, tags));
+  });
 }
 
 void set_task(const int64_t* ids, size_t count, int64_t external_id) noexcept {
@@ -183,7 +187,11 @@ void mark(const std::string* domain, std::string_view name) noexcept {
 }
 
 void close(int64_t id) noexcept {
-  guarded(0, [&](const auto&) { return close_range(id), 0; });
+  guarded(0, [&](const auto& thread) {
+    auto& task = thread->ranges.task;
+    task.erase(std::remove(task.begin(), task.end(), id), task.end());
+    return close_range(id), 0;
+  });
 }
 
 std::shared_ptr<const Scope> current(const std::shared_ptr<Thread>& thread) {

@@ -62,7 +62,7 @@ namespace ranges {
 // While off, opening a range does nothing and gives the id 0, which the other functions ignore.
 void enable(bool on);
 
-// A range of streamprof.range. It is open on a thread while `set_task` names it there.
+// A range of streamprof.range. It is open on this thread until `set_task` leaves it out.
 int64_t open(std::string_view name, std::string_view tags) noexcept;
 void set_task(const int64_t* ids, size_t count, int64_t external_id) noexcept;
 
