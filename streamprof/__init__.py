@@ -1,5 +1,9 @@
 """An asyncio-native, event-streaming CUDA profiler."""
 
+from streamprof.analysis.diff import Diff, diff
+from streamprof.analysis.report import Finding, Report
+from streamprof.analyzer import Analyzer
+from streamprof.blocking import Capture, capture
 from streamprof.capture.counters import Metric, list_metrics
 from streamprof.capture.ranges import pop_external_id, push_external_id, range
 from streamprof.hub.handler import Handler
@@ -38,12 +42,16 @@ from streamprof.model.filters import Filter
 from streamprof.profiler import LaunchedProfiler, Profiler, launch, open, profile
 
 __all__ = [
+    "Analyzer",
     "ApiCall",
     "Batch",
+    "Capture",
     "CaptureError",
     "ClosedError",
+    "Diff",
     "Event",
     "Filter",
+    "Finding",
     "Gpu",
     "GpuWork",
     "Handler",
@@ -61,6 +69,7 @@ __all__ = [
     "Profiler",
     "Range",
     "RecordingError",
+    "Report",
     "Resource",
     "Sample",
     "ServeError",
@@ -70,6 +79,8 @@ __all__ = [
     "SubscriptionOverflow",
     "Sync",
     "UnifiedMemory",
+    "capture",
+    "diff",
     "launch",
     "list_metrics",
     "open",

@@ -7,20 +7,22 @@ from typing import IO, Any, TypeVar, Unpack, overload
 
 import anyio
 
+from streamprof.analysis.report import Report
+from streamprof.analyzer import Analyzer, WindowStream
 from streamprof.capture.inprocess import ThisProcess
 from streamprof.capture.launcher import Command, Launcher
 from streamprof.capture.settings import Options, Settings
-from streamprof.formats.sources import RecordingSource, ReplaySource
+from streamprof.formats.sources import FileSource, ReplaySource
 from streamprof.hub.handler import Handler
 from streamprof.hub.hub import Hub
 from streamprof.hub.mailbox import DEFAULT_CAPACITY, Overflow
 from streamprof.hub.subscription import Subscription
 from streamprof.model.batch import Batch
 from streamprof.model.errors import ClosedError, RecordingError
-from streamprof.model.events import Event, Process
+from streamprof.model.events import Event, Loss, Process
 from streamprof.model.filters import Conditions, Filter
 from streamprof.model.source import Changes, Source
-from streamprof.recorder import Recorder
+from streamprof.recorder import Recorder, export
 from streamprof.tasks import BackgroundTasks
 
 E = TypeVar("E", bound=Event)
@@ -29,6 +31,7 @@ P = TypeVar("P", bound="Profiler")
 
 # Sources limit their own waiting when they stop. This is for one that hangs all the same.
 _STOP_LIMIT = 30.0
+DEFAULT_HISTORY_BYTES = 256_000_000
 
 
 class Profiler:
@@ -42,6 +45,7 @@ class Profiler:
         self._closing = anyio.Event()
         self._recorders: list[Recorder] = []
         self._handlers: list[Handler] = []
+        self._analyzer: Analyzer | None = None
 
     @property
     def lost(self) -> int:
@@ -52,6 +56,16 @@ class Profiler:
     def notices(self) -> tuple[str, ...]:
         """What has limited the capture, in words. Each is also logged once, as a warning of the logger "streamprof"."""
         return tuple(self._hub.notices)
+
+    @property
+    def origin_ns(self) -> int | None:
+        """The stream's first time, once there is one. The dashboard and the commands count from it."""
+        return self._hub.origin_ns
+
+    @property
+    def progress(self) -> float | None:
+        """For files, how much has been read, from 0 to 1."""
+        return self._source.progress
 
     @property
     def processes(self) -> tuple[Process, ...]:
@@ -130,28 +144,71 @@ class Profiler:
         if self._hub.error:
             raise self._hub.error
 
-    async def record(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Starts writing every event from now on to an `.arrows` file, which is complete when the block ends."""
+    async def record(
+        self, path: str | os.PathLike[str], *, overwrite: bool = False, max_bytes: int | None = None
+    ) -> None:
+        """Starts writing every event from now on to an `.arrows` file, which is complete when the block ends.
+
+        With `max_bytes`, the path becomes a folder that holds the latest events, in about that much disk at most.
+        """
         self._require_open()
         if self._source.reads(path):
             raise RecordingError(f"cannot record to {path}, which is being read. Choose another name.")
         recorder = Recorder(self._hub)
-        await recorder.create(path, overwrite)
+        await recorder.create(path, overwrite, max_bytes)
         self._recorders.append(recorder)
         self._tasks.spawn(recorder.run)
 
+    async def export(
+        self,
+        path: str | os.PathLike[str],
+        *kinds: type[Event] | str,
+        overwrite: bool = False,
+        **conditions: Unpack[Conditions],
+    ) -> list[str]:
+        """Writes the matching events, to the end of the stream, in the format of the path's extension.
+
+        "{rank}" in the path makes a file for each rank. It returns the paths, and leaves none if it fails.
+        """
+        self._require_open()
+        filter = Filter(Process, Loss, *(kinds or [Event]), **conditions)
+        return await export(self._hub, self._source, filter, os.fspath(path), overwrite)
+
+    def analyze(self) -> Analyzer:
+        """The running analysis of every event since this, or `serve`, was first called."""
+        if self._analyzer is None:
+            self._require_open()
+            self._analyzer = Analyzer(self._hub, self._source)
+            self._tasks.spawn(self._analyzer.run)
+        return self._analyzer
+
+    def windows(self, seconds: float = 1.0, *, patience: float = 1.5) -> AsyncIterator[Report]:
+        """A report for each window of this length, from now on. Windows add up to the whole.
+
+        A live window waits up to `patience` seconds for work that is still running, then counts it as busy time.
+        """
+        return WindowStream(self._hub, self._source, seconds, patience)
+
     async def serve(
-        self, host: str = "127.0.0.1", port: int = 0, *, token: str | None = None, allow_hosts: Sequence[str] = ()
+        self,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        *,
+        token: str | None = None,
+        allow_hosts: Sequence[str] = (),
+        history_bytes: int = DEFAULT_HISTORY_BYTES,
     ) -> str:
         """Serves the dashboard and the websocket until the block ends, and returns the address, token included.
 
         The token is `token`, else `STREAMPROF_TOKEN`, else random. `allow_hosts` are further names, such as a proxy's,
-        by which browsers may reach it.
+        by which browsers may reach it. `history_bytes` caps the memory that past events take.
         """
+        from streamprof.net.dashboard.feed import Feed
         from streamprof.net.server import Server
 
         self._require_open()
-        server = Server(self._hub, self._source, host, token, allow_hosts)
+        dashboard = Feed(self._hub, self._source, self.analyze(), self._archive, history_bytes)
+        server = Server(dashboard, host, token, allow_hosts)
         url = await server.listen(port)
         self._tasks.spawn(lambda: server.run(until=self._closing))
         return url
@@ -160,6 +217,12 @@ class Profiler:
         await self._source.start()
         self._started = True
         self._tasks.spawn(self._pump)
+
+    def _archive(self) -> Sequence[str]:
+        """The files that hold this stream's past."""
+        if isinstance(self._source, FileSource) and self._source.mode == "file":
+            return self._source.paths
+        return [recorder.path for recorder in self._recorders[:1]]
 
     def _require_open(self) -> None:
         if self._closing.is_set():
@@ -282,10 +345,14 @@ async def launch(
 
 
 @asynccontextmanager
-async def open(source: str | os.PathLike[str], *, replay: bool = False) -> AsyncIterator[Profiler]:
-    """Reads a recording, as fast as the slowest subscriber takes it.
+async def open(
+    source: str | os.PathLike[str], *more: str | os.PathLike[str], replay: bool = False
+) -> AsyncIterator[Profiler]:
+    """Reads recordings, Kineto traces or folders of them as one stream, as fast as the slowest subscriber takes it.
 
     With `replay`, it plays in a loop at the pace at which it was recorded, like a live source.
     """
-    async with _session(Profiler((ReplaySource if replay else RecordingSource)(source))) as profiler:
+    async with _session(
+        Profiler((ReplaySource if replay else FileSource)([os.fspath(path) for path in (source, *more)]))
+    ) as profiler:
         yield profiler

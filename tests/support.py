@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import os
 import re
 import shutil
@@ -16,12 +17,12 @@ import pytest
 
 import streamprof
 from streamprof import ApiCall, Batch, GpuWork, Kernel
-from streamprof.formats.writer import RecordingWriter
-from streamprof.model.batch import merge_by_kind
+from streamprof.formats.recording_writer import create_recording
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 FRAME_LOOP = ROOT / "streamprof/cli/frame_loop.arrows"
+TRAIN, DECODE = ROOT / "tests/data/train.arrows", ROOT / "tests/data/decode.arrows"
 STREAMPROF = [sys.executable, "-P", "-m", "streamprof"]
 
 
@@ -134,8 +135,43 @@ async def read_all(path, *kinds):
 
 def write_recording(path, *groups):
     """A recording with one stored batch for each list of events."""
-    writer = RecordingWriter(path)
+    writer = create_recording(str(path))
     for events in groups:
-        writer.write(merge_by_kind(Batch.of([event]) for event in events))
+        writer.write(
+            [Batch.of([e for e in events if e.kind == kind]) for kind in dict.fromkeys(e.kind for e in events)]
+        )
     writer.close()
     return path
+
+
+def shared(relative):
+    """A file of other people's, which is kept beside the project and not in it."""
+    if not (path := ROOT.parent / "shared" / relative).exists():
+        pytest.skip(f"{path} is absent")
+    return path
+
+
+def cli(*arguments, **options):
+    """Runs a `streamprof` command to its end."""
+    return subprocess.run([*STREAMPROF, *map(str, arguments)], capture_output=True, text=True, timeout=100, **options)
+
+
+async def report_on(*paths):
+    async with streamprof.open(*paths) as profiler:
+        return await profiler.analyze().report()
+
+
+async def exported(source, path, *kinds, **conditions):
+    async with streamprof.open(source) as profiler:
+        return await profiler.export(path, *kinds, **conditions)
+
+
+def view_url(url):
+    return stream_url(url).replace("/stream", "/view")
+
+
+async def ask(page, question, **fields):
+    """Asks the dashboard's server as the page would."""
+    await page.send(json.dumps({"ask": question, **fields}))
+    reply = json.loads(await page.recv())
+    return reply.get("error") or reply["answer"]

@@ -1,13 +1,15 @@
 """Unions of time intervals."""
 
+import copy
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
 
 import numpy as np
 
 from streamprof.model.columns import Array
 
 _BLOCK = 8192
+_GAPS_IN_OUTLINE = 8
+_OUTLINE_POINTS = 8192
 
 
 def union(starts: Array, ends: Array) -> tuple[Array, Array]:
@@ -18,32 +20,47 @@ def union(starts: Array, ends: Array) -> tuple[Array, Array]:
     return starts[np.append(0, breaks + 1)], reach[np.append(breaks, len(reach) - 1)]
 
 
-@dataclass(frozen=True)
 class _Block:
-    starts: Array
-    ends: Array
-    total: int
+    def __init__(self, starts: Array, ends: Array) -> None:
+        self.starts = starts.copy()
+        self.running = np.cumsum(ends - starts)
+        self.total = int(self.running[-1])
+        self.first, self.last = int(starts[0]), int(ends[-1])
 
-    def covered(self, start: int, end: int) -> int:
-        if start <= self.starts[0] and self.ends[-1] <= end:
-            return self.total
-        return int((self.ends.clip(start, end) - self.starts.clip(start, end)).sum())
+    @property
+    def ends(self) -> Array:
+        ends: Array = self.starts + np.diff(self.running, prepend=0)
+        return ends
+
+    def covered_before(self, times: Array) -> Array:
+        row = np.maximum(np.searchsorted(self.starts, times, "right") - 1, 0)
+        earlier = np.where(row > 0, self.running[row - 1], 0)
+        covered: Array = np.minimum(earlier + np.maximum(times - self.starts[row], 0), self.running[row])
+        return covered
+
+    def outline(self) -> Array:
+        """The times that best keep its shape: its ends, and those of its longest gaps."""
+        ends = self.ends
+        gaps = np.argsort(self.starts[1:] - ends[:-1])[-_GAPS_IN_OUTLINE:]
+        return np.unique(np.concatenate([[self.first, self.last], ends[gaps], self.starts[gaps + 1]]))
 
 
 class IntervalSet:
     """A union that takes intervals in any order, in bounded memory.
 
-    Past `limit` disjoint intervals the oldest are folded into a sum, up to a time called the horizon. The part of a
-    new interval that lies before the horizon is ignored: it may have been counted already.
+    Past `limit` disjoint intervals the oldest are folded into an outline, up to a time called the horizon. The part of
+    a new interval that lies before the horizon is ignored: it may have been counted already.
     """
 
-    def __init__(self, limit: int = 2_000_000) -> None:
+    def __init__(self, limit: int = 1_000_000) -> None:
         self.first: int | None = None
         self.last: int | None = None
         self.horizon: int | None = None
         self._limit = limit
         self._blocks: list[_Block] = []
         self._folded = 0
+        self._outline = np.zeros((2, 0), np.int64)
+        """Times before the horizon, and how much of the union lies before each."""
 
     @property
     def total(self) -> int:
@@ -67,22 +84,43 @@ class IntervalSet:
             np.concatenate([*(block.ends for block in old), ends]),
         )
         pieces = ((starts[at : at + _BLOCK], ends[at : at + _BLOCK]) for at in range(0, len(starts), _BLOCK))
-        self._blocks[low:high] = [_Block(s.copy(), e.copy(), int((e - s).sum())) for s, e in pieces]
+        self._blocks[low:high] = [_Block(*piece) for piece in pieces]
 
         held = sum(len(block.starts) for block in self._blocks)
         while held > self._limit and len(self._blocks) > 1:
             oldest = self._blocks.pop(0)
             held -= len(oldest.starts)
-            self._folded += oldest.total
-            self.horizon = int(oldest.ends[-1])
+            self._fold(oldest)
 
-    def covered(self, start: int, end: int) -> int:
-        """How much of a span that begins at or after the horizon is in the union."""
-        low, high = self._touching(start, end)
-        return sum(block.covered(start, end) for block in self._blocks[low:high])
+    def copy(self) -> "IntervalSet":
+        other = copy.copy(self)
+        other._blocks = list(self._blocks)
+        return other
+
+    def covered(self, edges: Array) -> Array:
+        """How much of the union lies between each two of some ascending times. Before the horizon, roughly."""
+        before = np.full(len(edges), self._folded)
+        if self.horizon is not None:
+            times, totals = self._outline
+            before = np.interp(edges - times[0], times - times[0], totals).round().astype(np.int64)
+        for block in self._blocks:
+            low, high = np.searchsorted(edges, [block.first, block.last]).tolist()
+            if low < high:
+                before[low:high] += block.covered_before(edges[low:high])
+            before[high:] += block.total
+        return np.diff(before)
+
+    def _fold(self, block: _Block) -> None:
+        times = block.outline()
+        outline = np.hstack([self._outline, [times, self._folded + block.covered_before(times)]])
+        if (points := outline.shape[1]) > _OUTLINE_POINTS:
+            outline = np.hstack([outline[:, : points // 2 : 2], outline[:, points // 2 :]])
+        self._outline = outline
+        self._folded += block.total
+        self.horizon = block.last
 
     def _touching(self, start: int, end: int) -> tuple[int, int]:
         return (
-            bisect_left(self._blocks, start, key=lambda block: block.ends[-1]),
-            bisect_right(self._blocks, end, key=lambda block: block.starts[0]),
+            bisect_left(self._blocks, start, key=lambda block: block.last),
+            bisect_right(self._blocks, end, key=lambda block: block.first),
         )

@@ -1,6 +1,8 @@
-"""Short forms of C++ kernel names."""
+"""Names for people to read."""
 
+import os
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 _QUALIFIERS = re.compile(r"\(anonymous namespace\)::|\b\w+::(?=[\w(~])")
@@ -23,3 +25,41 @@ def _opening_parenthesis(text: str) -> int:
         if depth == 0:
             return at
     return -1
+
+
+_NUMBERING = re.compile(r"(#\d+|, (seq|op_id) = \d+.*)$")
+
+
+def range_group(name: str) -> str:
+    """A range's name without the serial number that PyTorch adds: ProfilerStep#12, or aten::mm, seq = 3."""
+    return _NUMBERING.sub("", name)
+
+
+def fit(names: Sequence[str], width: int) -> list[str]:
+    """Short forms of different names, each at most `width` long, that are still all different."""
+    shorts = [short_name(name) for name in names]
+    shorts = [short if shorts.count(short) == 1 else name for name, short in zip(names, shorts, strict=True)]
+    fitted: list[str] = []
+    for short in shorts:
+        text = short
+        if len(short) > width:
+            # The start of the name, then the place where it parts from the one most like it.
+            shared = max((len(os.path.commonprefix([short, other])) for other in shorts if other != short), default=0)
+            head = width // 3
+            if shared < width - 8:
+                text = f"{short[: width - 1]}…"
+            else:
+                word = max(short.rfind(mark, shared - head // 2, shared) + 1 for mark in " <(_") or shared
+                text = f"{short[:head]}…{short[word:]}"
+                text = text if len(text) <= width else f"{text[: width - 1]}…"
+        serial = 1
+        while text in fitted:
+            serial += 1
+            text = f"{text[: width - len(str(serial)) - 2]} #{serial}"
+        fitted.append(text)
+    return fitted
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that a name cannot steer the terminal."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

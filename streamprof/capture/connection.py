@@ -55,7 +55,7 @@ class Connection:
 
     def send_settings(self, settings: Settings) -> anyio.Event:
         """The event is set once they are in force."""
-        self._channel.command(*(f"set {line}" for line in settings.lines()))
+        self._channel.command(*(f"set {line}" for line in settings.changeable_lines()))
         return self._channel.request("apply")
 
     def stop(self, patience: float) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from streamprof.capture.choices import Words, choose, split, unknown
 from streamprof.capture.cuda_names import call_names
+from streamprof.model.calls import GROUP_RULES
 from streamprof.model.errors import SettingsError
 from streamprof.model.source import Changes
 
@@ -95,6 +96,13 @@ class Settings:
         calls = groups + sorted(self.calls - _DEFAULT_CALLS)
         return {"calls": calls, "capture": sorted(self.capture), "enter_exit": self.enter_exit}
 
+    def changeable_lines(self) -> list[str]:
+        return [
+            f"calls {' '.join(self.calls)}",
+            f"kinds {' '.join(self.capture)}",
+            f"enter_exit {int(self.enter_exit)}",
+        ]
+
     def lines(self) -> list[str]:
         """As the collector reads them."""
         return [
@@ -103,9 +111,8 @@ class Settings:
             f"per_thread_buffers {int(self.per_thread_buffers)}",
             f"device_buffer_bytes {int(self.device_buffer_bytes)}",
             f"device_buffer_limit {int(self.device_buffer_limit)}",
-            f"calls {' '.join(self.calls)}",
-            f"kinds {' '.join(self.capture)}",
-            f"enter_exit {int(self.enter_exit)}",
+            *(f"group_rule {pattern} {group}" for pattern, group in GROUP_RULES.items()),
+            *self.changeable_lines(),
         ]
 
     def for_this_python(self) -> bytes:

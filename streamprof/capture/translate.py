@@ -47,9 +47,7 @@ class Translator:
             columns["name"] = columns["name"].map(demangle)
         if kind is ApiCall:
             columns["kernel"] = columns["kernel"].map(demangle)
-            codes, domains = columns["domain"]
-            is_driver = np.array([domain == "driver" for domain in domains])[codes]
-            keys = columns["result"].astype(np.int64) * 2 + is_driver
+            keys = columns["result"].astype(np.int64) * 2 + columns["domain"].equals("driver")
             columns["error"] = Texts.from_numbers(keys, lambda key: error_name(key // 2, driver=bool(key % 2)))
         return Batch(kind, table.length, columns)
 

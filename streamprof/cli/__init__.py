@@ -10,20 +10,22 @@ import typer
 from streamprof import LaunchError, StreamprofError
 from streamprof.cli.control import control
 from streamprof.cli.demo import demo
+from streamprof.cli.diff import diff
 from streamprof.cli.doctor import doctor
+from streamprof.cli.export import export
 from streamprof.cli.messages import SayHandler, say
 from streamprof.cli.metrics import metrics
+from streamprof.cli.report import report
 from streamprof.cli.run import run
+from streamprof.cli.tail import tail
+from streamprof.cli.top import top
 from streamprof.cli.view import view
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 # Everything from the program's name on belongs to the program, with or without "--".
 app.command(context_settings={"allow_interspersed_args": False})(run)
-app.command()(view)
-app.command()(control)
-app.command()(metrics)
-app.command()(demo)
-app.command()(doctor)
+for command in (view, report, top, tail, export, diff, control, metrics, demo, doctor):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

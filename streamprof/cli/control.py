@@ -5,8 +5,8 @@ from typing import Annotated
 import anyio
 import typer
 
+from streamprof.analysis.names import printable
 from streamprof.cli.capturing import Calls, Capture, EnterExit, given
-from streamprof.cli.messages import printable
 
 
 def control(

@@ -3,8 +3,8 @@
 import anyio
 import typer
 
+from streamprof.analysis.names import printable
 from streamprof.cli.checks import examine
-from streamprof.cli.messages import printable
 
 
 def doctor() -> None:

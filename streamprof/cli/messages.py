@@ -4,10 +4,7 @@ import logging
 import sys
 from contextlib import suppress
 
-
-def printable(text: str) -> str:
-    """The text with control characters spelt out, so that a name cannot steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+from streamprof.analysis.names import printable
 
 
 def say(message: str) -> None:

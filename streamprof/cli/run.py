@@ -1,7 +1,7 @@
 """`streamprof run`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import anyio
 import typer
@@ -22,7 +22,8 @@ from streamprof.cli.capturing import (
     given,
 )
 from streamprof.cli.messages import say
-from streamprof.cli.serving import LOOPBACK, AllowHost, Host, Port, Serving, Token
+from streamprof.cli.reading import size_in_bytes
+from streamprof.cli.serving import LOOPBACK, AllowHost, History, Host, Port, Serving, Token
 from streamprof.cli.signals import signal_relay
 
 
@@ -30,6 +31,9 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
     record: Annotated[Path | None, typer.Option(metavar="FILE", help="Save every event to this .arrows file.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Let --record replace a file.")] = False,
+    record_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Keep only the latest events, in a folder of at most this size.")
+    ] = None,
     calls: Calls = None,
     capture: Capture = None,
     enter_exit: EnterExit = None,
@@ -42,13 +46,18 @@ def run(
     device_buffer_bytes: DeviceBufferBytes = None,
     device_buffer_limit: DeviceBufferLimit = None,
     serve: Annotated[bool, typer.Option(help="Serve the dashboard and the websocket.")] = True,
+    hold: Annotated[bool, typer.Option("--hold", help="Go on serving after the program ends, until Ctrl-C.")] = False,
     host: Host = LOOPBACK,
     port: Port = None,
     token: Token = None,
     allow_host: AllowHost = None,
+    history: History = None,
 ) -> None:
     """Profile an unchanged program and its children, and exit with its status."""
-    serving = Serving(host, port, token, allow_host) if serve else None
+    serving = Serving(host, port, token, allow_host, history) if serve else None
+    if record_limit and not record:
+        raise streamprof.SettingsError("--record-limit needs --record")
+    max_bytes = size_in_bytes("--record-limit", record_limit)
     options = given(
         calls=calls,
         capture=capture,
@@ -61,29 +70,58 @@ def run(
         device_buffer_bytes=device_buffer_bytes,
         device_buffer_limit=device_buffer_limit,
     )
-    raise typer.Exit(anyio.run(lambda: run_program(command, serving, record, overwrite, **options)))
+    recording = Recording(record, overwrite, max_bytes) if record else None
+    raise typer.Exit(anyio.run(lambda: run_program(command, serving, recording, hold=hold and serve, **options)))
+
+
+class Recording(NamedTuple):
+    path: Path
+    overwrite: bool
+    max_bytes: int | None
 
 
 async def run_program(
-    command: list[str], serving: Serving | None, record: Path | None = None, overwrite: bool = False, **options: Any
+    command: list[str],
+    serving: Serving | None,
+    recording: Recording | None = None,
+    *,
+    hold: bool = False,
+    **options: Any,
 ) -> int:
     with signal_relay() as relay:
         # Whatever can be refused is settled before the program starts, and the recording last, since it makes a file.
         async with streamprof.launch(command, autostart=False, **options) as profiler:
+            analyzer = profiler.analyze()
             if serving:
                 await serving.start(profiler)
-            if record:
-                await profiler.record(record, overwrite=overwrite)
+            if recording:
+                await profiler.record(recording.path, overwrite=recording.overwrite, max_bytes=recording.max_bytes)
             await profiler.start()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(relay.run, profiler)
                 await _outlast(profiler)
                 tasks.cancel_scope.cancel()
-    if profiler.lost:
-        say(f"{profiler.lost:,} events were lost")
-    if record:
-        say(f"recorded to {record}")
+            await _summarize(profiler, analyzer)
+            if hold:
+                say("the program has ended. The dashboard stays up until Ctrl-C.")
+                await relay.next_signal()
+    if recording:
+        say(f"recorded to {recording.path}")
     return profiler.exit_status or 0
+
+
+async def _summarize(profiler: streamprof.Profiler, analyzer: streamprof.Analyzer) -> None:
+    try:
+        report = await analyzer.report()
+    except Exception:  # It has been said, and the program's status must still come through.
+        return
+    if report.devices or profiler.lost:
+        from streamprof.analysis.text import brief
+
+        for line in brief(report):
+            say(line)
+        lost = max(profiler.lost, report.lost)
+        say(f"{lost:,} events were lost" if lost else f"{sum(report.counts.values()):,} events, none lost")
 
 
 async def _outlast(profiler: streamprof.LaunchedProfiler) -> None:

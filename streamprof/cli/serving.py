@@ -8,7 +8,9 @@ import anyio
 import typer
 
 from streamprof import Profiler, ServeError, StreamprofError
+from streamprof.cli.capturing import given
 from streamprof.cli.messages import say
+from streamprof.cli.reading import size_in_bytes
 
 LOOPBACK = "127.0.0.1"
 # A fixed port keeps an SSH tunnel working from run to run.
@@ -29,6 +31,7 @@ Token = Annotated[
 AllowHost = Annotated[
     list[str] | None, typer.Option(help="Another name by which browsers reach the server, such as a proxy's.")
 ]
+History = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for past events.", show_default="256MB")]
 
 
 @dataclass(frozen=True)
@@ -37,33 +40,46 @@ class Serving:
     port: int | None
     token: str | None
     allow_hosts: list[str] | None
+    history: str | None = None
 
-    async def start(self, profiler: Profiler) -> None:
+    async def start(self, profiler: Profiler, *, grace: float = 0) -> None:
+        """A source that fails within `grace` seconds raises its error, and no address is printed."""
         try:
             url = await self._serve(profiler, USUAL_PORT if self.port is None else self.port)
         except ServeError:
             if self.port is not None:
                 raise
             url = await self._serve(profiler, 0)
+        if grace:
+            with anyio.move_on_after(grace):
+                await profiler.wait()
         say(f"dashboard at {url}")
 
     async def _serve(self, profiler: Profiler, port: int) -> str:
-        return await profiler.serve(self.host, port, token=self.token, allow_hosts=self.allow_hosts or ())
+        more = given(allow_hosts=self.allow_hosts, history_bytes=size_in_bytes("--history", self.history))
+        return await profiler.serve(self.host, port, token=self.token, **more)
 
 
 async def serve_until_interrupted(profiler: Profiler, serving: Serving, seconds: float | None = None) -> None:
     """Ends at Ctrl-C or SIGTERM, or when the time is up. If the source fails, what it gave is still served."""
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        await serving.start(profiler)
+        await serving.start(profiler, grace=0.3)
+        failures: list[StreamprofError] = []
         async with anyio.create_task_group() as tasks:
 
             async def watch() -> None:
                 try:
                     await profiler.wait()
                 except StreamprofError as failure:
-                    say(str(failure))
+                    failures.append(failure)
+                    if profiler.origin_ns is None:
+                        tasks.cancel_scope.cancel()
+                    else:
+                        say(str(failure))
 
             tasks.start_soon(watch)
             with anyio.move_on_after(seconds):
                 await anext(signals)
             tasks.cancel_scope.cancel()
+    if failures and profiler.origin_ns is None:
+        raise failures[0]

@@ -41,6 +41,9 @@ class SignalRelay:
             if not (await self._was_witnessed(number) and _in_our_group(profiler.pid)):
                 profiler.send_signal(number)
 
+    async def next_signal(self) -> None:
+        await anext(self._received)
+
     async def _was_witnessed(self, number: int) -> bool:
         deadline = anyio.current_time() + _SECONDS_TO_TESTIFY
         while True:

@@ -1,26 +1,23 @@
 """`streamprof view`."""
 
-from pathlib import Path
-from typing import Annotated
-
 import anyio
-import typer
 
-import streamprof
-from streamprof.cli.serving import LOOPBACK, AllowHost, Host, Port, Serving, Token, serve_until_interrupted
+from streamprof.cli.reading import Sources, reading
+from streamprof.cli.serving import LOOPBACK, AllowHost, History, Host, Port, Serving, Token, serve_until_interrupted
 
 
 def view(
-    source: Annotated[Path, typer.Argument(help="An .arrows recording.")],
+    sources: Sources,
     host: Host = LOOPBACK,
     port: Port = None,
     token: Token = None,
     allow_host: AllowHost = None,
+    history: History = None,
 ) -> None:
-    """Show a recording in the dashboard, until Ctrl-C."""
+    """Show any source in the dashboard, until Ctrl-C."""
 
     async def show() -> None:
-        async with streamprof.open(source) as profiler:
-            await serve_until_interrupted(profiler, Serving(host, port, token, allow_host))
+        async with reading(sources) as profiler:
+            await serve_until_interrupted(profiler, Serving(host, port, token, allow_host, history))
 
     anyio.run(show)

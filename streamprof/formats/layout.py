@@ -1,15 +1,21 @@
-"""The layout of a recording: one Arrow table for all kinds of event, null where a kind lacks a column."""
+"""The layout of recordings and Parquet files: one table for all kinds of event, null where a kind lacks a column."""
 
+from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from streamprof.model.columns import columns_of
-from streamprof.model.events import KINDS
+from streamprof.model.batch import Batch, Texts
+from streamprof.model.columns import Column, columns_of, intern, used_codes
+from streamprof.model.errors import RecordingError
+from streamprof.model.events import KINDS, Event
 
 FORMAT_VERSION = 1
 VERSION_KEY = b"streamprof.format_version"
 
+ARROW_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError)
 TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -21,3 +27,80 @@ def schema() -> pa.Schema:
             arrow_type = TEXT if column.is_text else pa.from_numpy_dtype(column.dtype)
             assert types.setdefault(column.name, arrow_type) == arrow_type, f"{column.name} has two types"
     return pa.schema(types, metadata={VERSION_KEY: str(FORMAT_VERSION)})
+
+
+def check_version(path: str, stored: pa.Schema) -> None:
+    version = (stored.metadata or {}).get(VERSION_KEY, b"")
+    if not version.isdigit():
+        raise RecordingError(f"{path} is a table, but not one that streamprof recorded")
+    if int(version) > FORMAT_VERSION:
+        raise RecordingError(
+            f"{path} has format version {int(version)}, and this streamprof reads up to {FORMAT_VERSION}. "
+            "Upgrade streamprof."
+        )
+
+
+# A column's dictionary grows by deltas, so a name is stored once. Past this size it starts afresh.
+_DICTIONARY_BYTES = 4 << 20
+
+
+class _Dictionary:
+    def __init__(self) -> None:
+        self._codes: dict[str, int] = {}
+        self._values = pa.array([], pa.string())
+
+    def encode(self, parts: Sequence[Texts | int]) -> pa.Array:
+        """One column from its parts, where a number stands for that many nulls."""
+        if self._values.nbytes > _DICTIONARY_BYTES:
+            self._codes = {}
+        before = len(self._codes)
+        codes = [part if isinstance(part, int) else intern(self._codes, part.values)[part.codes] for part in parts]
+        if before == 0 or len(self._codes) > before:
+            self._values = pa.array(list(self._codes), pa.string())
+        return pa.DictionaryArray.from_arrays(_join(codes, pa.int32()), self._values, safe=False)
+
+
+def _join(parts: Sequence[object], type: pa.DataType) -> pa.Array:
+    return pa.concat_arrays([pa.nulls(part, type) if isinstance(part, int) else pa.array(part) for part in parts])
+
+
+class TableBuilder:
+    """Each table's dictionaries extend the last one's."""
+
+    def __init__(self) -> None:
+        self._dictionaries = {field.name: _Dictionary() for field in schema() if field.type == TEXT}
+
+    def build(self, batches: Sequence[Batch[Event]]) -> pa.RecordBatch:
+        return pa.record_batch([self._column(field, batches) for field in schema()], schema=schema())
+
+    def _column(self, field: pa.Field, batches: Sequence[Batch[Event]]) -> pa.Array:
+        name = field.name
+        if name == "kind":
+            return self._dictionaries[name].encode([Texts(np.zeros(len(b), np.int32), [b.kind]) for b in batches])
+        if field.type == TEXT:
+            return self._dictionaries[name].encode([b.texts(name) if name in b.columns else len(b) for b in batches])
+        return _join([b[name] if name in b.columns else len(b) for b in batches], field.type)
+
+
+def from_table(stored: pa.RecordBatch) -> Iterator[Batch[Event]]:
+    stored.validate(full=True)
+    codes, kinds = _texts(stored["kind"], "")
+    for code, name in enumerate(kinds):
+        rows = np.flatnonzero(codes == code)
+        adjacent = rows[-1] - rows[0] == len(rows) - 1
+        part = stored.slice(rows[0], len(rows)) if adjacent else stored.take(rows)
+        present = (column for column in columns_of(KINDS[name]).values() if column.name in stored.schema.names)
+        yield Batch(KINDS[name], len(rows), {column.name: _column(part[column.name], column) for column in present})
+
+
+def _column(array: pa.Array, column: Column) -> Any:
+    if column.is_text:
+        return _texts(array, column.default)
+    return (array.fill_null(column.default) if array.null_count else array).to_numpy(zero_copy_only=False)
+
+
+def _texts(array: pa.Array, default: str) -> Texts:
+    if array.null_count or array.type != TEXT:
+        array = array.cast(pa.string()).fill_null(default).dictionary_encode()
+    used, codes = used_codes(array.indices.to_numpy(), len(array.dictionary))
+    return Texts(codes, array.dictionary.take(used).to_pylist())

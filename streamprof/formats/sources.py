@@ -1,37 +1,41 @@
-"""Recordings as sources: read as fast as subscribers take them, or replayed at their own pace."""
+"""Files as sources: read as fast as subscribers take them, or replayed at their own pace."""
 
 import os
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 import anyio
 import numpy as np
 
+from streamprof.formats.files import Files
 from streamprof.model.batch import Batch, merge_by_kind
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
 from streamprof.model.source import Mode, Sink, Source
 
-if TYPE_CHECKING:
-    from streamprof.formats.reader import RecordingReader
-
 _REPLAY_STEP_NS = 20_000_000
 _MAX_REPLAY_EVENTS = 2_000_000
+_TIMES = ("start_ns", "end_ns", "launch_ns", "gpu_start_ns", "gpu_end_ns")
 
 
-class RecordingSource(Source):
+class FileSource(Source):
     mode: Mode = "file"
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.title = os.path.basename(path)
-        self._path = path
-        self._reader: RecordingReader | None = None
+    def __init__(self, paths: Sequence[str]) -> None:
+        others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+        self.title = os.path.basename(os.path.normpath(paths[0])) + others
+        self.paths = paths
+        self._files: Files | None = None
         self._running = anyio.CancelScope()
         self._done = anyio.Event()
 
+    @property
+    def progress(self) -> float | None:
+        return self._files.progress if self._files else 0
+
     def reads(self, path: str | os.PathLike[str]) -> bool:
-        return os.path.exists(path) and os.path.exists(self._path) and os.path.samefile(path, self._path)
+        inputs = [*self.paths, *(reader.path for reader in (self._files.readers if self._files else []))]
+        return os.path.exists(path) and any(os.path.exists(own) and os.path.samefile(path, own) for own in inputs)
 
     async def start(self) -> None:
         await anyio.to_thread.run_sync(self._open)
@@ -50,25 +54,23 @@ class RecordingSource(Source):
         self._running.cancel()
 
     def close(self) -> None:
-        if self._reader:
-            self._reader.close()
+        if self._files:
+            self._files.close()
 
     def _open(self) -> None:
-        # pyarrow is slow to import, so that happens on first use and off the loop.
-        from streamprof.formats.reader import RecordingReader
-
-        self._reader = RecordingReader(self._path)
+        self._files = Files(self.paths)
 
     async def _play(self, sink: Sink) -> None:
-        assert self._reader
-        batches = iter(self._reader)
-        while (batch := await anyio.to_thread.run_sync(next, batches, None)) is not None:
-            await sink.publish(batch)
-        for warning in self._reader.warnings:
+        assert self._files
+        batches = iter(self._files)
+        while (batch := await anyio.to_thread.run_sync(next, batches, self)) is not self:
+            if isinstance(batch, Batch):
+                await sink.publish(batch)
+        for warning in (warning for reader in self._files.readers for warning in reader.warnings):
             sink.notify(warning)
 
 
-class ReplaySource(RecordingSource):
+class ReplaySource(FileSource):
     """Plays a recording round and round, with its times moved to the present."""
 
     mode = "replay"
@@ -78,14 +80,14 @@ class ReplaySource(RecordingSource):
 
     def _open(self) -> None:
         super()._open()
-        assert self._reader
+        assert self._files
         batches: list[Batch[Event]] = []
         events = 0
-        for batch in self._reader:
+        for batch in filter(None, self._files):
             batches.append(batch)
             if (events := events + len(batch)) > _MAX_REPLAY_EVENTS:
                 raise RecordingError(
-                    f"{self._reader.path} has over {_MAX_REPLAY_EVENTS:,} events, too many to replay from memory. "
+                    f"{self.title} has over {_MAX_REPLAY_EVENTS:,} events, too many to replay from memory. "
                     "Open it without replay."
                 )
         merged = merge_by_kind(batches)
@@ -93,7 +95,7 @@ class ReplaySource(RecordingSource):
         self._batches = [batch.select(batch.timed) for batch in merged if batch.type is not Process]
         spans = [span for batch in self._batches if (span := batch.span())]
         if not spans:
-            raise RecordingError(f"{self._reader.path} has no timed events to replay")
+            raise RecordingError(f"{self.title} has no timed events to replay")
         self._start_ns = min(start for start, _ in spans)
         self._end_ns = max(end for _, end in spans)
 
@@ -106,7 +108,8 @@ class ReplaySource(RecordingSource):
             for step in range(self._start_ns, self._end_ns + 1, _REPLAY_STEP_NS):
                 await anyio.sleep_until(began + (step + _REPLAY_STEP_NS - self._start_ns) / 1e9)
                 for due in self._ending_in(step):
-                    await sink.publish(due.replace(start_ns=due["start_ns"] + shift, end_ns=due["end_ns"] + shift))
+                    times = (name for name in due.columns if name in _TIMES)
+                    await sink.publish(due.replace(**{name: due[name] + shift * (due[name] != 0) for name in times}))
 
     def _ending_in(self, step: int) -> Iterator[Batch[Event]]:
         for batch in self._batches:

@@ -46,7 +46,7 @@ class Handler:
         self._on_demand()
         left = 0
         with self._running:
-            while batch := await self._mailbox.receive_quietly():
+            while await self._mailbox.wait_for_any() and (batch := self._mailbox.take()):
                 left, turn_ends = len(batch), anyio.current_time() + _TURN
                 for event in batch:
                     if self._mailbox.closed:
@@ -56,7 +56,7 @@ class Handler:
                     if anyio.current_time() > turn_ends:
                         await anyio.lowlevel.checkpoint()
                         turn_ends = anyio.current_time() + _TURN
-        self._unhandled = left + sum(map(len, iter(self._mailbox.take, None)))
+        self._unhandled = left + sum(map(len, self._mailbox.take_all()))
 
     async def _call(self, event: object) -> None:
         try:

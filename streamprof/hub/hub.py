@@ -11,6 +11,7 @@ from streamprof.model.filters import Filter
 
 logger = logging.getLogger("streamprof")
 
+_LOSSLESS_CAPACITY = 131_072
 _MAX_NOTICES = 100
 _MAX_PROCESSES = 4096
 
@@ -21,6 +22,8 @@ class Hub:
         self.lossless = lossless
         self.lost = 0
         """Events dropped before they reached the hub."""
+        self.origin_ns: int | None = None
+        """The first time in the stream, which times shown to people are counted from."""
         self.notices: list[str] = []
         self.processes: dict[tuple[str, int], Process] = {}
         self.ended = anyio.Event()
@@ -36,7 +39,13 @@ class Hub:
         stage: str = "subscription",
     ) -> Mailbox:
         """A mailbox that gets what is published from now on, after the latest news of each process."""
-        mailbox = Mailbox(filter, capacity, overflow, stage)
+        # A source that waits needs no slack.
+        mailbox = Mailbox(
+            filter,
+            min(capacity, _LOSSLESS_CAPACITY) if self.lossless and stage != "subscription" else capacity,
+            overflow,
+            stage,
+        )
         if self.processes and (known := filter.apply(Batch.of(list(self.processes.values())))) is not None:
             mailbox.put(known)
         if self.ended.is_set():
@@ -53,6 +62,8 @@ class Hub:
         if self.lossless:
             await self._demand.wait()
         mailboxes = self._mailboxes
+        if self.origin_ns is None and (span := batch.span()):
+            self.origin_ns = span[0]
         if batch.type is Loss:
             self.lost += int(batch["count"].sum())
         elif batch.type is Process:
@@ -78,17 +89,18 @@ class Hub:
                 mailbox.end(error)
             self._mailboxes = []
 
-    async def gather(self, mailbox: Mailbox, every: float) -> list[Batch[Event]]:
-        """For subscribers that work in bulk: what arrives within `every` seconds of the next batch, merged.
-
-        It is empty at the end.
-        """
+    async def accumulate(self, mailbox: Mailbox, seconds: float) -> bool:
+        """For subscribers that work in bulk: waits for a batch, and then a while for more. False at the end."""
         self.demand()
-        if (first := await mailbox.receive_quietly()) is None:
-            return []
-        with anyio.move_on_after(every):
+        if not await mailbox.wait_for_any():
+            return False
+        with anyio.move_on_after(seconds):
             await mailbox.wait_until_filling()
-        return merge_by_kind([first, *iter(mailbox.take, None)])
+        return True
+
+    async def gather(self, mailbox: Mailbox, seconds: float) -> list[Batch[Event]]:
+        """What `accumulate` waited for, merged. It is empty at the end."""
+        return merge_by_kind(mailbox.take_all()) if await self.accumulate(mailbox, seconds) else []
 
     def _remember(self, batch: Batch[Event]) -> None:
         for process in batch:

@@ -91,6 +91,16 @@ class Mailbox:
                 await self._changed.wait()
             self.put(part)
 
+    async def wait_for_any(self) -> bool:
+        """Waits until there is something to take. False if there never will be."""
+        await anyio.lowlevel.checkpoint()
+        while not (self._batches or self._losses or self._ended or self.closed):
+            await self._changed.wait()
+        return bool(self._batches or self._losses)
+
+    def take_all(self) -> list[Batch[Event]]:
+        return list(iter(self.take, None))
+
     async def wait_until_filling(self) -> None:
         """Returns when a quarter of the room is taken, or no more will come."""
         while self._size * 4 < self._capacity and not (self._ended or self.closed):
@@ -118,13 +128,6 @@ class Mailbox:
                 return None
             await self._changed.wait()
         return batch
-
-    async def receive_quietly(self) -> Batch[Event] | None:
-        """Like `receive`, for subscribers that leave the reporting of a source's error to its owner."""
-        try:
-            return await self.receive()
-        except Exception:
-            return None
 
     def end(self, error: Exception | None = None) -> None:
         """No more will come. What is waiting can still be taken."""

@@ -1,5 +1,6 @@
 """Events reduced to what a timeline draws: for each lane and slice of time, the longest one and a count."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,16 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from streamprof.model.batch import Batch
-from streamprof.model.columns import Array, compact, intern
-from streamprof.model.events import Event, GpuWork
+from streamprof.model.columns import Array, compact, distinct_rows, intern
+from streamprof.model.events import ApiCall, Event, GpuWork, Range
+
+STREAM, RANGES, CALLS = range(3)
+DRAWN = (GpuWork, ApiCall, Range)
+
+_DEEPEST = 11
 
 
 class Lane(NamedTuple):
-    """A stream of a GPU, or a thread, whose `device` is -1."""
+    """A GPU's stream (device, stream), a thread's ranges at one depth (tid, depth), or its calls (tid, 0)."""
 
     pid: int
-    device: int
-    id: int
+    sort: int
+    major: int
+    minor: int
 
 
 class Label(NamedTuple):
@@ -24,9 +31,19 @@ class Label(NamedTuple):
     name: str
 
 
+def lane_columns(batch: Batch[Event]) -> list[Array]:
+    if issubclass(batch.type, GpuWork):
+        columns = [STREAM, batch["device"], batch["stream"]]
+    elif batch.type is Range:
+        columns = [RANGES, batch["tid"], np.minimum(batch["depth"], _DEEPEST)]
+    else:
+        columns = [CALLS, batch["tid"], 0]
+    return [np.broadcast_to(np.asarray(column), len(batch)) for column in (batch["pid"], *columns)]
+
+
 @dataclass(frozen=True)
 class Marks:
-    """Each row stands for one or more events of a lane. `label` is that of the longest."""
+    """Each row stands for `count` events of a lane, which last `total` together. `label` is that of the longest."""
 
     lanes: Sequence[Lane]
     labels: Sequence[Label]
@@ -34,81 +51,77 @@ class Marks:
     label: Array
     start: Array
     end: Array
-    # Left out while every row is one event, which is how history holds them.
-    merged: tuple[Array, Array, Array] | None = None
+    count: Array
+    total: Array
+    longest: Array
+
+    @staticmethod
+    def single(
+        lanes: Sequence[Lane], labels: Sequence[Label], lane: Array, label: Array, start: Array, end: Array
+    ) -> "Marks":
+        """One row for each event."""
+        return Marks(lanes, labels, lane, label, start, end, np.ones(len(start), np.int64), end - start, end - start)
 
     @staticmethod
     def of(batch: Batch[Event]) -> "Marks":
-        """One row for each timed event, of GPU work or of a thread."""
-        timed = batch.timed
-        on_gpu = issubclass(batch.type, GpuWork)
-        keys = (batch["pid"], batch["device"], batch["stream"]) if on_gpu else (batch["pid"], -1, batch["tid"])
-        lane, lanes = _distinct_rows([np.broadcast_to(key, len(batch))[timed] for key in keys])
+        """The batch must be timed, and of a kind in `DRAWN`."""
+        lane, lanes = distinct_rows(lane_columns(batch))
         codes, names = batch.texts("name")
-        labels = [Label(batch.kind, name) for name in names]
-        return Marks(lanes, labels, lane, codes[timed], batch["start_ns"][timed], batch["end_ns"][timed])
+        labels = [Label(batch.kind, sys.intern(name)) for name in names]
+        return Marks.single([Lane(*row) for row in lanes], labels, lane, codes, batch["start_ns"], batch["end_ns"])
 
     @staticmethod
     def concat(parts: Sequence["Marks"]) -> "Marks":
+        if len(parts) == 1:
+            return parts[0]
         lanes: dict[Lane, int] = {}
         labels: dict[Label, int] = {}
         lane = np.concatenate([intern(lanes, part.lanes)[part.lane] for part in parts])
         label = np.concatenate([intern(labels, part.labels)[part.label] for part in parts])
-        start, end = (np.concatenate([part.start for part in parts]), np.concatenate([part.end for part in parts]))
-        merged = None
-        if any(part.merged for part in parts):
-            count, total, longest = map(np.concatenate, zip(*(part.measures for part in parts), strict=True))
-            merged = count, total, longest
-        return Marks(list(lanes), list(labels), lane, label, start, end, merged)
+        measures = map(np.concatenate, zip(*(part._measures for part in parts), strict=True))
+        return Marks(list(lanes), list(labels), lane, label, *measures)
 
     def __len__(self) -> int:
         return len(self.start)
 
     @property
-    def measures(self) -> tuple[Array, Array, Array]:
-        """For each row: how many events, their summed duration and the longest duration."""
-        if self.merged:
-            return self.merged
-        durations = self.end - self.start
-        return np.ones(len(self), np.int64), durations, durations
+    def _measures(self) -> tuple[Array, ...]:
+        return self.start, self.end, self.count, self.total, self.longest
 
     @property
     def nbytes(self) -> int:
-        arrays = (self.lane, self.label, self.start, self.end, *(self.merged or ()))
-        return sum(array.nbytes for array in arrays) + sum(len(label.name) + 100 for label in self.labels)
+        return sum(array.nbytes for array in (self.lane, self.label, *self._measures)) + table_bytes(self.labels)
+
+    def select(self, rows: Array) -> "Marks":
+        (lane, lanes), (label, labels) = compact(self.lane[rows], self.lanes), compact(self.label[rows], self.labels)
+        return Marks(lanes, labels, lane, label, *(measure[rows] for measure in self._measures))
 
     def within(self, start: int, end: int) -> "Marks":
-        rows = np.flatnonzero((self.end >= start) & (self.start <= end))
-        (lane, lanes), (label, labels) = (compact(self.lane[rows], self.lanes), compact(self.label[rows], self.labels))
-        count, total, longest = (measure[rows] for measure in self.measures)
-        return Marks(lanes, labels, lane, label, self.start[rows], self.end[rows], (count, total, longest))
+        return self.select(np.flatnonzero((self.end >= start) & (self.start <= end)))
+
+    def in_order(self) -> "Marks":
+        return self.select(np.lexsort((self.start, self.lane)))
 
     def reduced(self, level: int) -> "Marks":
-        """One row, in order of lane and time, for all of a lane that start in the same 2**level nanoseconds.
+        """One row for all of a lane that start in the same 2**level nanoseconds. The rows must be in order.
 
         Slices are counted from the epoch, so a scrolling view does not shimmer, and reducing again is harmless.
         """
-        if not len(self):
+        slices = self.start >> level
+        is_first = np.append(True, (self.lane[1:] != self.lane[:-1]) | (slices[1:] != slices[:-1]))
+        if is_first.all():
             return self
-        order = np.lexsort((self.start, self.lane))
-        lane, start = self.lane[order], self.start[order]
-        count, total, longest = (measure[order] for measure in self.measures)
-        slices = start >> level
-        is_first = np.append(True, (lane[1:] != lane[:-1]) | (slices[1:] != slices[:-1]))
         firsts, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-        best = np.maximum.reduceat(longest, firsts)
-        winners = np.flatnonzero(longest == best[group])
-        winners = winners[np.searchsorted(winners, firsts)]
-        merged = np.add.reduceat(count, firsts), np.add.reduceat(total, firsts), best
-        end = np.maximum.reduceat(self.end[order], firsts)
-        return Marks(self.lanes, self.labels, lane[firsts], self.label[order[winners]], start[firsts], end, merged)
+        longest = np.maximum.reduceat(self.longest, firsts)
+        winners = np.flatnonzero(self.longest == longest[group])
+        label, labels = compact(self.label[winners[np.searchsorted(winners, firsts)]], self.labels)
+        end, count, total = (
+            np.maximum.reduceat(self.end, firsts),
+            *(np.add.reduceat(m, firsts) for m in (self.count, self.total)),
+        )
+        return Marks(self.lanes, labels, self.lane[firsts], label, self.start[firsts], end, count, total, longest)
 
 
-def _distinct_rows(columns: Sequence[Array]) -> tuple[Array, list[Lane]]:
-    """Each row's lane, as a code, and the lanes. Rows come in long runs, so only the first of each run is looked at."""
-    if not len(columns[0]):
-        return np.zeros(0, np.int32), []
-    changes = np.append(True, np.logical_or.reduce([column[1:] != column[:-1] for column in columns]))
-    table: dict[tuple[int, ...], int] = {}
-    codes = intern(table, zip(*(column[changes].tolist() for column in columns), strict=True))
-    return codes[np.cumsum(changes) - 1], [Lane(*key) for key in table]
+def table_bytes(labels: Sequence[Label]) -> int:
+    """A name that recurs is stored once, so this errs on the high side."""
+    return sum(len(label.name) + 120 for label in labels)

@@ -42,6 +42,13 @@ class Texts(NamedTuple):
         table: dict[str, int] = {}
         return Texts(intern(table, map(change, self.values))[self.codes], list(table))
 
+    def test(self, holds: Callable[[str], object]) -> Array:
+        """A mask of the rows whose string passes a test."""
+        return np.array([bool(holds(value)) for value in self.values], bool)[self.codes]
+
+    def equals(self, text: str) -> Array:
+        return self.test(text.__eq__)
+
     def decoded(self) -> Array:
         return np.array(self.values, object)[self.codes]
 
@@ -125,6 +132,15 @@ class Batch(Generic[E_co]):
         timed = self.timed
         return (int(self["start_ns"][timed].min()), int(self["end_ns"][timed].max())) if timed.any() else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A column that holds one value, as most do, is stored as that value.
+        def packed(data: Any) -> Any:
+            if isinstance(data, Texts):
+                return data.values[0] if len(data.values) == 1 else data
+            return data[0] if len(data) and data.min() == data.max() else data
+
+        return Batch, (self.type, self._length, {name: packed(data) for name, data in self._columns.items()})
+
     def __len__(self) -> int:
         return self._length
 
@@ -149,12 +165,16 @@ class Batch(Generic[E_co]):
 
     def select(self, rows: Array | slice) -> "Batch[E_co]":
         """The rows picked by a mask, by positions or by a slice, sharing no memory with the rest."""
-        positions = np.arange(self._length)[rows]
+        positions = np.arange(*rows.indices(self._length)) if isinstance(rows, slice) else np.arange(self._length)[rows]
         columns = {
             name: Texts(data.codes[positions], data.values).compacted() if isinstance(data, Texts) else data[positions]
             for name, data in self._columns.items()
         }
         return Batch(self.type, len(positions), columns)
+
+    def where(self, mask: Array) -> "Batch[E_co]":
+        """`select`, at no cost where the mask keeps every row."""
+        return self if mask.all() else self.select(mask)
 
     def split(self, rows: int) -> Iterator["Batch[E_co]"]:
         """The same events in batches of at most `rows`."""
@@ -200,7 +220,7 @@ def without_entries(batch: Batch[Event]) -> Batch[Event]:
     """The batch with each API call in it once, even if calls were captured as an entry and an exit."""
     if batch.type is not ApiCall or "enter" not in batch.texts("phase").values:
         return batch
-    return batch.select(batch["phase"] != "enter")
+    return batch.select(~batch.texts("phase").equals("enter"))
 
 
 def merge_by_kind(batches: Iterable[Batch[Event]], up_to: int = 1 << 17) -> list[Batch[Event]]:

@@ -65,7 +65,10 @@ def columns_of(kind: type[Event]) -> dict[str, Column]:
 
 def intern(table: dict[T, int], values: Iterable[T]) -> Array:
     """Each value's code in the table, which gains those that it lacks."""
-    return np.array([table.setdefault(value, len(table)) for value in values], np.int32)
+    listed = list(values)
+    for value in dict.fromkeys(listed):
+        table.setdefault(value, len(table))
+    return np.fromiter(map(table.__getitem__, listed), np.int32, len(listed))
 
 
 def used_codes(codes: Array, size: int) -> tuple[Array, Array]:
@@ -73,6 +76,22 @@ def used_codes(codes: Array, size: int) -> tuple[Array, Array]:
     present = np.zeros(size, bool)
     present[codes] = True
     return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[codes]
+
+
+def distinct_rows(columns: Sequence[Array]) -> tuple[Array, list[tuple[int, ...]]]:
+    """Each row's code, and the distinct rows that the codes stand for."""
+    codes, count = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        if len(column) and column.min() != column.max():
+            values, own = np.unique(column, return_inverse=True)
+            codes, count = codes * len(values) + own, count * len(values)
+            if count > len(codes):
+                values, codes = np.unique(codes, return_inverse=True)
+                count = len(values)
+    used, codes = used_codes(codes, count)
+    examples = np.zeros(len(used), np.intp)
+    examples[codes] = np.arange(len(codes))
+    return codes, list(zip(*(column[examples].tolist() for column in columns), strict=True))
 
 
 def compact(codes: Array, table: Sequence[T]) -> tuple[Array, list[T]]:

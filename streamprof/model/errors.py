@@ -22,7 +22,7 @@ class LaunchError(StreamprofError):
 
 
 class RecordingError(StreamprofError):
-    """A recording cannot be read or written."""
+    """A recording or a trace cannot be read or written."""
 
 
 class ServeError(StreamprofError):

@@ -46,6 +46,8 @@ class GpuWork(Event, frozen=True):
     graph_node_id: int = 0
     launch_ns: int = 0
     """When the call that asked for it began, or 0 if that was not seen."""
+    tid: int = -1
+    """The thread that made that call."""
     range: str = ""
     """The innermost range that was open at its launch. `range_id` leads to that one, and so to those around it."""
     range_id: int = -1
@@ -118,7 +120,7 @@ class Sync(Event, frozen=True, tag="sync"):
 class Range(Event, frozen=True, tag="range"):
     """A named span of a thread's or a task's time. It arrives after all the GPU work that was launched inside it.
 
-    `form` is "block" for `streamprof.range`, and "push", "start" or "mark" for NVTX.
+    `form` is "block" for `streamprof.range`; "push", "start" or "mark" for NVTX; "annotation" or "operator" for Kineto.
     """
 
     kind = "range"
@@ -126,6 +128,8 @@ class Range(Event, frozen=True, tag="range"):
     tid: int = -1
     range_id: int = -1
     parent_id: int = -1
+    depth: Int32 = 0
+    """How many of its own thread's ranges it lies inside."""
     domain: str = ""
     form: str = ""
     tags: dict[str, Any] = msgspec.field(default_factory=dict)

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
-from streamprof.model.events import KINDS, Event, Loss
+from streamprof.model.events import KINDS, Event, Loss, Process
 
 Ids = int | Collection[int]
 
@@ -23,6 +23,9 @@ class Conditions(TypedDict, total=False):
     stream: Ids | None
     min_duration_ns: float | None
     max_duration_ns: float | None
+    since_ns: int | None
+    """With `until_ns`, a span of epoch time that the event must touch."""
+    until_ns: int | None
 
 
 def resolve_kinds(kinds: Iterable[type[Event] | str]) -> frozenset[type[Event]]:
@@ -46,7 +49,8 @@ def _ids(field: str, value: object) -> Array:
 class Filter:
     """Events of any of the kinds (of every kind, if none is given) that meet all the conditions.
 
-    Losses cannot say what they would have matched, so if `Loss` is among the kinds, all of them pass.
+    Losses cannot say what they would have matched, and a process gives its events their meaning. So if `Loss` or
+    `Process` is among the kinds, all of them pass.
     """
 
     def __init__(self, *kinds: type[Event] | str, **conditions: Unpack[Conditions]) -> None:
@@ -56,6 +60,7 @@ class Filter:
         given = {key: value for key, value in conditions.items() if value is not None}
         self.kinds = resolve_kinds(kinds or [Event])
         self.wants_losses = Loss in self.kinds and bool(kinds or not given)
+        self._wants_processes = Process in self.kinds and bool(kinds)
 
         name = given.get("name")
         if not isinstance(name, str | re.Pattern | None):
@@ -63,19 +68,21 @@ class Filter:
         self._name = re.compile(re.escape(name), re.IGNORECASE) if isinstance(name, str) else name
         self._ids = {field: _ids(field, given[field]) for field in ("pid", "device", "stream") if field in given}
         self._durations = (conditions.get("min_duration_ns"), conditions.get("max_duration_ns"))
-        if not all(isinstance(limit, int | float | np.number | None) for limit in self._durations):
-            raise TypeError("min_duration_ns and max_duration_ns must be numbers of nanoseconds")
+        self._span = (conditions.get("since_ns"), conditions.get("until_ns"))
+        if not all(isinstance(limit, int | float | np.number | None) for limit in self._durations + self._span):
+            raise TypeError("durations and times must be numbers of nanoseconds")
 
     def apply(self, batch: Batch[Event]) -> Batch[Event] | None:
         """The matching part of a batch, or None if that is nothing."""
         if batch.type is Loss:
             return batch if self.wants_losses else None
+        if batch.type is Process and self._wants_processes:
+            return batch
         if batch.type not in self.kinds:
             return None
         keep = np.ones(len(batch), bool)
         if self._name is not None:
-            codes, names = batch.texts("name")
-            keep &= np.array([self._name.search(name) is not None for name in names], bool)[codes]
+            keep &= batch.texts("name").test(self._name.search)
         for field, ids in self._ids.items():
             keep &= np.isin(batch[field], ids)
         shortest, longest = self._durations
@@ -83,6 +90,11 @@ class Filter:
             keep &= batch.timed & (batch.duration_ns >= shortest)
         if longest is not None:
             keep &= batch.timed & (batch.duration_ns <= longest)
+        since, until = self._span
+        if since is not None:
+            keep &= batch.timed & (batch["end_ns"] >= since)
+        if until is not None:
+            keep &= batch.timed & (batch["start_ns"] <= until)
         if not keep.any():
             return None
-        return batch if keep.all() else batch.select(keep)
+        return batch.where(keep)

@@ -44,6 +44,11 @@ class Source(ABC):
         return False
 
     @property
+    def progress(self) -> float | None:
+        """For a file, how much has been read, from 0 to 1."""
+        return None
+
+    @property
     def exit_status(self) -> int | None:
         """For a program that has ended, what a shell would report: 128 + N after signal N."""
         return None

@@ -8,22 +8,17 @@ from http import HTTPStatus
 from urllib.parse import quote
 
 import anyio
-import msgspec
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
-from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from streamprof.hub.hub import Hub
 from streamprof.model.errors import ServeError
-from streamprof.model.source import Source
 from streamprof.net.access import Access
 from streamprof.net.assets import asset
 from streamprof.net.control import obey
-from streamprof.net.dashboard import Dashboard
-from streamprof.net.sending import send
+from streamprof.net.dashboard.conversation import converse
+from streamprof.net.dashboard.feed import Feed
 from streamprof.net.stream import StreamRequest, stream_events
-from streamprof.net.view import Query
 
 MAX_CLIENTS = 64
 
@@ -38,17 +33,21 @@ logger = logging.getLogger("streamprof")
 
 
 class Server:
-    def __init__(self, hub: Hub, source: Source, host: str, token: str | None, allow_hosts: Sequence[str]) -> None:
-        self._hub = hub
+    def __init__(self, feed: Feed, host: str, token: str | None, allow_hosts: Sequence[str]) -> None:
+        self._feed = feed
+        self._hub = feed.hub
         self._host = host
-        self._access = Access(host, token, allow_hosts)
-        self._dashboard = Dashboard(hub, source)
+        try:
+            self._access = Access(host, token, allow_hosts)
+        except ServeError:
+            feed.close()
+            raise
         self._clients: set[ServerConnection] = set()
         self._closing = anyio.Event()
         self._routes: dict[str, Callable[[ServerConnection, str], Awaitable[None]]] = {
             "/stream": self._stream,
-            "/view": self._view,
-            "/control": lambda connection, _: obey(connection, source),
+            "/view": lambda connection, _: converse(connection, feed, self._closing),
+            "/control": lambda connection, _: obey(connection, feed.source),
         }
 
     async def listen(self, port: int) -> str:
@@ -68,7 +67,7 @@ class Server:
                 logger=_quiet,
             )
         except (OSError, OverflowError) as error:
-            self._dashboard.mailbox.close()
+            self._feed.close()
             reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
             raise ServeError(
                 f"cannot serve on {self._host} port {port}: {reason}. Choose another; port 0 is any free one."
@@ -79,7 +78,7 @@ class Server:
 
     async def run(self, until: anyio.Event) -> None:
         try:
-            await self._dashboard.run()
+            await self._feed.run()
             await until.wait()
             self._closing.set()
             self._server.close(close_connections=False)
@@ -144,15 +143,3 @@ class Server:
             finally:
                 mailbox.close()
                 tasks.cancel_scope.cancel()
-
-    async def _view(self, connection: ServerConnection, _: str) -> None:
-        """One answer for each query, so a slow page is simply updated less often."""
-        last = False
-        while not last:
-            try:
-                query = msgspec.json.decode(await connection.recv(), type=Query)
-            except msgspec.DecodeError as error:
-                await connection.close(CloseCode.INVALID_DATA, ascii(str(error))[:120])
-                return
-            last = self._closing.is_set()
-            await send(connection, msgspec.json.encode(await self._dashboard.answer(query)), text=True)

@@ -63,7 +63,9 @@ def measure(title):
     print(f"| {title} |", " | ".join(f"{after[name] / before[name]:.2f}" for name in steps), "|", flush=True)
     if title == "the defaults":
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; untraced steps in seconds: {before}")
-        print(f"An empty range takes {idle_range:.0f} ns with nobody profiling, {traced_range:.0f} ns traced.", flush=True)
+        print(
+            f"An empty range takes {idle_range:.0f} ns with nobody profiling, {traced_range:.0f} ns traced.", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -6,9 +6,8 @@ import subprocess
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from support import STREAMPROF, command, printed_url, stream_url
+from support import STREAMPROF, ask, command, printed_url, stream_url, view_url
 from websockets.asyncio.client import connect
-from websockets.exceptions import ConnectionClosedOK
 
 
 def test_doctor():
@@ -33,13 +32,12 @@ async def test_clients_see_a_training_job_while_it_runs(python):
         async with connect(stream_url(url, "kinds=kernel")) as client:
             while not any("adam" in name.lower() for name in names):
                 names.update(kernel["name"] for kernel in json.loads(await client.recv()))
-        async with connect(stream_url(url).replace("/stream", "/view")) as page:
-            await page.send('{"width": 1000}')
-            view = json.loads(await page.recv())
+        async with connect(view_url(url), max_size=None) as page:
+            figures, timeline = await ask(page, "figures"), await ask(page, "timeline", width=1000)
         assert process.returncode is None
-        assert view["tables"]["kernels"]["count"] > 0
-        assert "cudaLaunchKernel" in [row["name"] for row in view["tables"]["api"]["rows"]]
-        assert not view["ended"]
+        assert figures["counts"]["kernel"] > 0
+        assert "cudaLaunchKernel" in [row["name"] for row in figures["api"]["rows"]]
+        assert timeline["lanes"]
 
 
 def count(tables):
@@ -54,26 +52,29 @@ def count(tables):
 
 
 async def poll_like_the_dashboard(url):
-    view = None
-    async with connect(stream_url(url).replace("/stream", "/view"), max_size=None) as page:
-        try:
-            while True:
-                await page.send('{"width": 1400}')
-                view = json.loads(await page.recv())
+    """Returns the figures as they stand when the source has ended."""
+    async with connect(view_url(url), max_size=None) as page:
+        while not (status := await ask(page, "status"))["ended"]:
+            for _ in range(7):
+                await ask(page, "timeline", width=1400)
                 await asyncio.sleep(0.1)
-        except ConnectionClosedOK:
-            return view
+            await ask(page, "overview", width=700)
+            await ask(page, "figures")
+        return status, await ask(page, "figures")
 
 
 async def test_twenty_seconds_of_graph_replays_lose_nothing(python, tmp_path):
     recording = tmp_path / "replays.arrows"
-    async with command("run", "--port", 0, "--record", recording, "--", *python("graph_replays", 20)) as process:
+    async with command(
+        "run", "--hold", "--port", 0, "--record", recording, "--", *python("graph_replays", 20)
+    ) as process:
         url = await printed_url(process)
         dashboard = asyncio.create_task(poll_like_the_dashboard(url))
         async with connect(stream_url(url, "format=arrow")) as client:
             process.stdin.write(b"go\n")
             received = [count(pa.ipc.open_stream(message)) async for message in client]
-        view = await dashboard
+        status, figures = await dashboard
+        process.terminate()
         output, messages = await process.communicate()
 
     kernels = int(output) * 1000
@@ -83,4 +84,4 @@ async def test_twenty_seconds_of_graph_replays_lose_nothing(python, tmp_path):
     assert tuple(map(sum, zip(*received, strict=True))) == (kernels, 0)
     with pa.ipc.open_stream(recording) as stream:
         assert count(stream) == (kernels, 0)
-    assert (view["tables"]["kernels"]["rows"][0]["count"], view["lost"]) == (kernels, 0)
+    assert (figures["kernels"]["rows"][0]["count"], figures["lost"], status["lost"]) == (kernels, 0, 0)

@@ -1,48 +1,220 @@
+import itertools
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamprof import ApiCall, Batch, Kernel, Memcpy
-from streamprof.analysis import intervals
+import streamprof
+from streamprof import ApiCall, Batch, Kernel, Loss, Memcpy, Memory, Pending, Range
+from streamprof.analysis import idle, intervals
+from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.intervals import IntervalSet
-from streamprof.analysis.names import short_name
-from streamprof.analysis.totals import NameTotal, Totals
+from streamprof.analysis.names import fit, short_name
+from streamprof.analysis.windows import Windows
+from streamprof.model.batch import merge_by_kind
+from streamprof.model.nesting import Nesting
 
-spans = st.tuples(st.integers(1, 200), st.integers(0, 12)).map(lambda pair: (pair[0], sum(pair)))
+spans = st.tuples(st.integers(1, 200), st.integers(0, 30)).map(lambda pair: (pair[0], sum(pair)))
+events = st.one_of(
+    st.builds(
+        lambda kind, name, span, gpu, launch: kind(name, *span, gpu=gpu, launch_ns=launch, tid=1),
+        st.sampled_from([Kernel, Memcpy]),
+        st.sampled_from(["a", "b", "NCCL_x"]),
+        spans | st.just((0, 50)),
+        st.sampled_from("xy"),
+        st.integers(0, 200),
+    ),
+    st.builds(
+        lambda kind, name, span: kind(name, *span, tid=1),
+        st.sampled_from([ApiCall, Range]),
+        st.sampled_from("cd"),
+        spans,
+    ),
+)
+split_events = st.lists(st.lists(events, min_size=1, max_size=6), min_size=1, max_size=6)
 
 
-@given(st.lists(st.lists(spans, min_size=1, max_size=10), min_size=1, max_size=8), spans)
-def test_a_union_does_not_depend_on_order_or_batching(groups, window):
-    union = IntervalSet()
+def batches(group):
+    return merge_by_kind(Batch.of([event]) for event in group)
+
+
+def report(*groups):
+    analysis = Analysis()
+    for batch in itertools.chain.from_iterable(map(batches, groups)):
+        analysis.add(batch)
+    return analysis.report()
+
+
+def ticks(some):
+    return {tick for event in some for tick in range(event.start_ns, event.end_ns)}
+
+
+@given(split_events)
+def test_any_split_into_batches_gives_the_figures_of_a_plain_reference(groups):
+    every = [event for group in groups for event in group]
+    timed = [event for event in every if event.timed]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(intervals, "_BLOCK", 3)
-        for group in groups:
-            union.add(*np.array(group).T)
-    covered = {tick for group in groups for start, end in group for tick in range(start, end)}
-    assert union.total == len(covered)
-    assert union.covered(*window) == len(covered & set(range(*window)))
+        result = report(*groups)
+    assert result.untimed == len(every) - len(timed)
+    for kind in ("kernel", "memcpy", "memset", "api"):
+        own = [event.duration_ns for event in timed if event.kind == kind]
+        assert (result.counts[kind], result.total_ns[kind]) == (len(own), sum(own))
+    kernels = [event for event in timed if isinstance(event, Kernel)]
+    assert {row.name: (row.count, row.max_ns) for row in result.kernels} == {
+        name: (len(own), max(own))
+        for name in ["a", "b", "NCCL_x"]
+        if (own := [k.duration_ns for k in kernels if k.name == name])
+    }
+    for device, whole in zip(result.devices, report(sorted(every, key=lambda e: e.start_ns)).devices, strict=True):
+        work = [event for event in timed if getattr(event, "gpu", "") == device.gpu]
+        comm, compute = (
+            ticks(k for k in kernels if k in work and ("NCCL" in k.name) == is_comm) for is_comm in (True, False)
+        )
+        assert device.span_ns == max(e.end_ns for e in work) - min(e.start_ns for e in work)
+        assert (device.busy_ns, device.comm_ns, device.compute_ns) == (len(ticks(work)), len(comm), len(compute))
+        assert device.overlap_ns == len(comm & compute)
+        assert sum(cause.total_ns for cause in device.idle_causes) == device.idle_ns == whole.idle_ns
 
 
-def test_a_long_union_keeps_its_total_in_bounded_memory():
+@settings(max_examples=30)
+@given(split_events, st.integers(20, 90))
+def test_windows_add_up_to_the_whole(groups, length):
+    windows = Windows(length)
+    for group in groups:
+        for batch in batches(group):
+            windows.add(batch)
+    parts, whole = list(windows.close_all()), report(*groups)
+    assert [part.start_ns for part in parts[1:]] == [part.end_ns for part in parts[:-1]]
+    assert sum(part.untimed for part in parts) == whole.untimed
+    for kind in whole.counts:
+        assert sum(part.counts.get(kind, 0) for part in parts) == whole.counts[kind]
+        assert sum(part.total_ns.get(kind, 0) for part in parts) == whole.total_ns[kind]
+    for device in whole.devices:
+        assert sum(one.busy_ns for part in parts for one in part.devices if one.gpu == device.gpu) == device.busy_ns
+
+
+def test_a_kernel_that_is_still_running_is_not_idle_time_and_is_counted_once():
+    windows = Windows(100)
+    windows.add(Batch.of([Kernel("a", 100, 120, gpu="x")]))
+    windows.add(Batch.of([Pending("long", 150, 290, what="kernel", gpu="x", correlation_id=5)]))
+    first, second = windows.close_until(300, live=True)
+    windows.add(Batch.of([Kernel("long", 150, 330, gpu="x", correlation_id=5)]))
+    (third,) = windows.close_all()
+    assert [(part.devices[0].busy_ns, part.devices[0].idle_ns) for part in (first, second, third)] == [
+        (70, 30),
+        (100, 0),
+        (30, 0),
+    ]
+    assert (third.counts["kernel"], third.total_ns["kernel"], third.late) == (1, 180, 1)
+
+
+async def test_live_windows(cuda):
+    async with streamprof.profile() as profiler:
+        windows = profiler.windows(0.1)
+        cuda.launch(ns=2.5e8)
+        parts = [await anext(windows) for _ in range(5)]
+    assert sum(part.total_ns["kernel"] for part in parts) == 2.5e8
+    assert max(part.devices[0].busy_ns for part in parts if part.devices) == 1e8
+    assert (parts[-1].devices[0].idle_ns, sum(part.late for part in parts)) == (1e8, 0)
+
+
+STORY = [
+    Kernel("first", 100, 110, gpu="x", launch_ns=50, tid=1),
+    Range("load", 110, 160, tid=1),
+    ApiCall("cudaMalloc", 120, 150, tid=1),
+    ApiCall("elsewhere", 110, 200, tid=2),
+    ApiCall("cudaLaunchKernel", 180, 185, tid=1),
+    Kernel("second", 200, 210, gpu="x", launch_ns=180, tid=1),
+    Kernel("third", 213, 220, gpu="x", launch_ns=190, tid=1),
+    Kernel("unlinked", 221, 230, gpu="x"),
+    Loss("queue", 240, 250, count=7),
+    Kernel("after a loss", 300, 310, gpu="x", launch_ns=290, tid=1),
+]
+
+
+def test_each_gap_gets_its_cause_and_a_result_over_lost_events_says_so():
+    result = report(STORY)
+    assert {(cause.cause, cause.name): cause.total_ns for cause in result.devices[0].idle_causes} == {
+        ("range", "load"): 20,
+        ("call", "cudaMalloc"): 30,
+        ("host", ""): 20,
+        ("call", "cudaLaunchKernel"): 5,
+        ("queued", ""): 18,
+        ("unknown", ""): 1,
+        ("lost", ""): 70,
+    }
+    gap = result.devices[0].longest_gaps[0]
+    assert (gap.start_ns, gap.end_ns, gap.name) == (110, 200, "cudaMalloc")
+    assert (result.lost, result.notes[0][:18]) == (7, "7 events were lost")
+
+
+def test_a_long_run_settles_in_bounded_memory_with_the_same_answer(monkeypatch):
+    def run():
+        analysis = Analysis()
+        for step in range(100):
+            for batch in batches(STORY[:-2]):
+                analysis.add(
+                    batch.replace(
+                        **{
+                            c: batch[c] + step * 200 * (batch[c] > 0)
+                            for c in batch.columns
+                            if c in ("start_ns", "end_ns", "launch_ns")
+                        }
+                    )
+                )
+        return analysis.report().devices
+
+    expected = run()
+    monkeypatch.setattr(idle, "_HELD", 60)
+    assert run() == expected
+
+
+def test_percentiles_bandwidth_shapes_delays_and_memory():
+    durations = np.random.default_rng(1).lognormal(10, 1.5, 5000).astype(np.int64) + 1000
+    analysis = Analysis()
+    for part in np.split(durations, 50):
+        columns = {"start_ns": 1000, "end_ns": 1000 + part, "launch_ns": 400, "grid_x": 1 + (part > 50_000)}
+        analysis.add(Batch(Kernel, len(part), columns))
+    analysis.add(Batch.of([Memcpy("", 1, 501, bytes=2000, direction="HtoD")]))
+    analysis.add(Batch.of([Memory("", 1, 1, pid, live_bytes=live) for pid, live in [(1, 5), (2, 7), (1, 0)]]))
+    result = analysis.report()
+    (row,), (device,) = result.kernels, result.devices
+    assert (row.p50_ns, row.p99_ns) == pytest.approx(
+        np.percentile(durations, [50, 99], method="inverted_cdf"), rel=0.006
+    )
+    assert {shape.grid[0]: shape.count for shape in row.shapes} == {
+        1: sum(durations <= 50_000),
+        2: sum(durations > 50_000),
+    }
+    assert (result.copies[0].bytes_per_second, device.launch_delay.p99_ns) == (4e9, 600)
+    assert (device.live_bytes, device.peak_bytes) == (7, 12)
+
+
+def test_distinct_names_are_bounded_and_still_counted():
+    analysis = Analysis()
+    analysis.add(Batch.of([Range(f"request {number}", 1, 2) for number in range(12_000)]))
+    rows = analysis.report().ranges
+    assert (len(rows), rows[0].name, rows[0].count) == (10_001, "(other names)", 2000)
+
+
+def test_a_long_union_keeps_its_total_and_its_outline_in_bounded_memory():
     union = IntervalSet(limit=20_000)
-    for first in range(0, 1_000_000, 50_000):
+    for first in (0, 50_000, 800_000, 850_000, 900_000, 950_000, 1_000_000):
         starts = np.arange(first, first + 50_000, 10)
         union.add(starts, starts + 3)
-    assert (union.total, union.first, union.last) == (300_000, 0, 999_993)
-    assert union.horizon > 700_000
+    assert (union.total, union.first, union.last) == (105_000, 0, 1_049_993)
+    assert union.horizon > 800_000
+    assert union.covered(np.array([0, 100_000, 800_000, 1_000_001])).tolist() == [30_000, 0, 60_001]
 
 
-def test_totals():
-    totals = Totals()
-    totals.add(Batch.of([Kernel("a", 10, 30, gpu="x"), Kernel("a", 20, 25, gpu="x"), Kernel("a", 10, 11, gpu="y")]))
-    totals.add(Batch.of([Kernel("b", 0, 10**18, gpu="x"), Kernel("b", 9, 8, gpu="x")]))
-    totals.add(Batch.of([Memcpy("c", 25, 40, gpu="x")]))
-    totals.add(Batch.of([ApiCall("d", 1, 1, result=2), ApiCall("d", 1, 100)]))
-    assert (totals.counts, totals.untimed) == ({"kernel": 3, "memcpy": 1, "api": 2}, 2)
-    assert totals.by_name["kernel"] == {"a": NameTotal("a", count=3, total_ns=26, max_ns=20)}
-    assert totals.by_name["api"]["d"].failed == 1
-    assert {gpu: busy.total for gpu, busy in totals.busy.items()} == {"x": 30, "y": 1}
+@given(st.lists(spans, max_size=12))
+def test_nesting_finds_the_latest_to_start(some):
+    starts, ends = np.array(some, np.int64).reshape(-1, 2).T
+    for time, row in enumerate(Nesting(starts, ends).at(np.arange(240)).tolist()):
+        holding = [(start, -end) for start, end in some if start <= time < end]
+        assert (some[row][0], -some[row][1]) == max(holding) if holding else row == -1
 
 
 @pytest.mark.parametrize(
@@ -57,3 +229,10 @@ def test_totals():
 )
 def test_short_names(name, short):
     assert short_name(name) == short
+
+
+def test_shortened_names_show_where_they_differ():
+    long = "void elementwise_kernel<128, 4, gpu_kernel_impl_nocast<{}<float>>, array<char*, 3ul>>(int)"
+    names = fit([long.format("Add"), long.format("Mul"), "f(int)", "f(float)"], 36)
+    assert max(map(len, names)) <= 36
+    assert ("Add" in names[0], "Mul" in names[1], names[2:]) == (True, True, ["f(int)", "f(float)"])

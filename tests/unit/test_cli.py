@@ -10,22 +10,25 @@ import subprocess
 import sys
 
 import pytest
-from support import FRAME_LOOP, STREAMPROF, command, printed_url, read_all, stream_url
+from support import FRAME_LOOP, STREAMPROF, ask, cli, command, printed_url, read_all, stream_url, view_url
 from websockets.asyncio.client import connect
 
 from streamprof import Kernel
 
 
-def streamprof(*arguments, **options):
-    return subprocess.run([*STREAMPROF, *map(str, arguments)], capture_output=True, text=True, timeout=60, **options)
-
-
 async def test_run_records_and_leaves_input_output_and_status_alone(program, tmp_path):
     job = program("Cuda().launch(count=3); print(input(), sys.argv[1:]); print('oh', file=sys.stderr); sys.exit(7)")
-    done = streamprof("run", "--record", tmp_path / "a.arrows", *job, "--port", "--", "-h", input="in\n")
+    done = cli("run", "--record", tmp_path / "a.arrows", *job, "--port", "--", "-h", input="in\n")
     assert (done.returncode, done.stdout) == (7, "in ['--port', '--', '-h']\n")
     assert "oh" in done.stderr.splitlines()
     assert len(await read_all(tmp_path / "a.arrows", Kernel)) == 3
+
+
+def test_run_ends_with_a_summary(program):
+    done = cli("run", "--no-serve", *program("c = Cuda(); c.launch('big', 3, ns=3e6); c.launch('small', ns=1e6)"))
+    busy, big, small, lost = (line.split()[1:] for line in done.stderr.splitlines())
+    assert busy[:3] == ["Stand-in", "GPU:", "busy"]
+    assert (big, small[-1], lost[-2:]) == (["90.0%", "9.00", "ms", "3", "x", "big"], "small", ["none", "lost"])
 
 
 def test_run_passes_on_descriptors_and_ignored_signals(cuda):
@@ -36,18 +39,18 @@ def test_run_passes_on_descriptors_and_ignored_signals(cuda):
 
 
 def test_run_gives_the_shells_status_for_a_signal(cuda):
-    assert streamprof("run", "--no-serve", "--", "sh", "-c", "kill -SEGV $$").returncode == 128 + signal.SIGSEGV
+    assert cli("run", "--no-serve", "--", "sh", "-c", "kill -SEGV $$").returncode == 128 + signal.SIGSEGV
 
 
 def test_run_with_no_driver_says_so_once_and_runs_the_program(no_driver):
-    done = streamprof("run", "--no-serve", "--", "echo", "ran")
+    done = cli("run", "--no-serve", "--", "echo", "ran")
     assert (done.returncode, done.stdout) == (0, "ran\n")
     (line,) = done.stderr.splitlines()
     assert "no NVIDIA driver" in line
 
 
 def test_run_says_if_cuda_was_never_used(cuda):
-    assert "true never used CUDA" in streamprof("run", "--no-serve", "--", "true").stderr
+    assert "true never used CUDA" in cli("run", "--no-serve", "--", "true").stderr
 
 
 def test_run_refuses_before_it_starts_anything(cuda, tmp_path):
@@ -59,7 +62,7 @@ def test_run_refuses_before_it_starts_anything(cuda, tmp_path):
             (["--record", fresh, "--port", taken.getsockname()[1], "touch", ran], 1, "already in use"),
             (["--record", existing, "--overwrite", "no-such\x1b[2J"], 127, "cannot run no-such\\x1b[2J"),
         ]:
-            done = streamprof("run", *arguments)
+            done = cli("run", *arguments)
             assert (done.returncode, done.stdout) == (status, "")
             assert message in done.stderr.splitlines()[-1]
     assert existing.read_text() == "precious"
@@ -137,12 +140,10 @@ async def test_a_client_sees_kernels_while_the_program_runs(program):
 
 
 async def first_view(process):
-    async with connect(stream_url(await printed_url(process)).replace("/stream", "/view")) as page:
-        while True:
-            await page.send('{"width": 100}')
-            if (view := json.loads(await page.recv()))["tables"]["kernels"]["rows"]:
-                return view
+    async with connect(view_url(await printed_url(process))) as page:
+        while not (figures := await ask(page, "figures"))["kernels"]["rows"]:
             await asyncio.sleep(0.02)
+        return figures | await ask(page, "status")
 
 
 async def test_view_serves_until_interrupted():
@@ -154,16 +155,16 @@ async def test_view_serves_until_interrupted():
 
 
 def test_view_of_a_bad_file_is_one_line():
-    done = streamprof("view", __file__)
+    done = cli("view", __file__)
     assert done.returncode == 1
     (line,) = done.stderr.splitlines()
-    assert "not a streamprof recording" in line
+    assert "neither a streamprof recording nor" in line
 
 
 async def test_demo_is_live_with_a_gpu(cuda):
     async with command("demo", "--port", 0) as process:
         view = await first_view(process)
-        assert (view["mode"], view["gpus"][0]["name"]) == ("live", "Stand-in GPU")
+        assert (view["mode"], view["devices"][0]["name"]) == ("live", "Stand-in GPU")
 
 
 async def test_demo_with_no_gpu_is_a_replay_and_says_so(no_driver):
@@ -171,11 +172,11 @@ async def test_demo_with_no_gpu_is_a_replay_and_says_so(no_driver):
         assert b"no NVIDIA driver" in await process.stderr.readline()
         assert b"this is a replay" in await process.stderr.readline()
         view = await first_view(process)
-        assert (view["mode"], view["tables"]["kernels"]["rows"][0]["short"]) == ("replay", "render_julia")
+        assert (view["mode"], view["kernels"]["rows"][0]["short"]) == ("replay", "render_julia")
 
 
 def test_doctor_traces_a_launch(cuda):
-    done = streamprof("doctor")
+    done = cli("doctor")
     assert done.returncode == 0
     assert [line.split()[:2] for line in done.stdout.splitlines()] == [
         ["ok", subject] for subject in ("driver", "GPU", "CUPTI", "tracing")
@@ -192,7 +193,7 @@ def test_doctor_traces_a_launch(cuda):
 )
 def test_doctor_names_the_fault(cuda, monkeypatch, variable, value, message):
     monkeypatch.setenv(variable, value)
-    done = streamprof("doctor")
+    done = cli("doctor")
     assert (done.returncode, done.stderr) == (1, "")
     assert done.stdout.splitlines()[-1].startswith("FAILED")
     assert message in done.stdout

@@ -34,6 +34,7 @@ async def test_a_kernel_has_all_its_fields_and_one_launch(cuda):
         stream=7,
         correlation_id=call.correlation_id,
         launch_ns=call.start_ns,
+        tid=call.tid,
         grid=(2, 3, 4),
         block=(32, 2, 1),
         registers=40,

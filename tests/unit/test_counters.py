@@ -1,7 +1,5 @@
-import subprocess
-
 import pytest
-from support import STREAMPROF, read_all, trace
+from support import cli, read_all, trace
 
 from streamprof import Kernel, Sample, SettingsError
 
@@ -9,10 +7,6 @@ from streamprof import Kernel, Sample, SettingsError
 @pytest.fixture
 def job(program):
     return program("Cuda().launch(); time.sleep(0.5)")
-
-
-def printed(*arguments):
-    return subprocess.run([*STREAMPROF, *map(str, arguments)], capture_output=True, text=True)
 
 
 async def test_a_metric_by_alias_or_by_name(job):
@@ -30,7 +24,7 @@ async def test_a_metric_by_alias_or_by_name(job):
 
 
 async def test_the_default_metrics_with_a_sensor_missing(job, tmp_path):
-    done = printed("run", "--no-serve", "--metrics", "--record", tmp_path / "a.arrows", *job)
+    done = cli("run", "--no-serve", "--metrics", "--record", tmp_path / "a.arrows", *job)
     values = {sample.name: sample.value for sample in await read_all(tmp_path / "a.arrows", Sample)}
     assert values.keys() >= {"sm_active", "tensor_active", "dram_read", "dram_write"}
     assert [values[name] for name in ("sm_clock", "memory_clock", "temperature", "memory_used")] == [
@@ -65,5 +59,5 @@ async def test_a_mistake_stops_the_run_before_it_starts(cuda, tmp_path, metrics,
 
 
 def test_the_list_of_metrics(cuda):
-    names = [line.split()[0] for line in printed("metrics", "dram").stdout.splitlines()]
+    names = [line.split()[0] for line in cli("metrics", "dram").stdout.splitlines()]
     assert names == ["dram_read", "dram_write", "memory_clock", "dram__bytes_op_read", "dram__bytes_op_write"]

@@ -1,52 +1,96 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import ask, view_url
+from websockets.asyncio.client import connect
 
-from streamprof import ApiCall, Batch, Kernel
-from streamprof.hub.history import History, draw
-from streamprof.hub.marks import Lane
+import streamprof
+from streamprof import ApiCall, Batch, Kernel, Range
+from streamprof.formats.recording_writer import create_recording
+from streamprof.hub import history as history_module
+from streamprof.hub.history import History
+from streamprof.hub.marks import CALLS, RANGES, STREAM
 
 EPOCH = 1_700_000_000_000_000_000
 
 kernels = st.builds(
     lambda start, length, stream: Kernel(f"{length} ns", EPOCH + start, EPOCH + start + length, stream=stream),
-    st.integers(0, 900),
-    st.integers(0, 100),
+    st.integers(0, 9000),
+    st.integers(0, 1000),
     st.integers(1, 2),
 )
 
 
-def drawn(history, start, end, width):
-    return draw(history.chunks(start, end), start, end, width)
-
-
-@given(st.lists(st.lists(kernels, min_size=1), min_size=1, max_size=4), st.lists(st.integers(1, 2000), min_size=1))
-def test_marks_account_for_every_event_at_every_width(groups, widths):
-    history = History()
-    for group in groups:
-        history.add(Batch.of(group))
+@given(st.lists(st.lists(kernels, min_size=1), min_size=1, max_size=8), st.integers(1, 4000))
+def test_marks_account_for_every_event_at_every_width(groups, width):
+    history = History(1 << 30)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(history_module, "_LEAF_EVENTS", 2)
+        for group in groups:
+            history.add([Batch.of(group)])
     events = [event for group in groups for event in group]
-    for width in widths[:3]:
-        marks = drawn(history, EPOCH, EPOCH + 1000, width)
-        count, total, longest = marks.measures
-        assert (count.sum(), total.sum()) == (len(events), sum(event.duration_ns for event in events))
-        assert [marks.labels[label].name for label in marks.label] == [f"{length} ns" for length in longest]
-        assert np.bincount(marks.lane).max() <= width + 1
+    marks, coarse = history.draw(EPOCH, EPOCH + 10_000, width)
+    assert (marks.count.sum(), marks.total.sum(), coarse) == (len(events), sum(e.duration_ns for e in events), False)
+    assert [marks.labels[label].name for label in marks.label] == [f"{length} ns" for length in marks.longest]
+    assert np.bincount(marks.lane).max() <= width + 1
+    assert [event for leaf in history.leaves(0, 2 * EPOCH) for batch in leaf.batches() for event in batch] == events
 
 
-def test_lanes_are_streams_and_threads_and_untimed_events_do_not_stretch_the_scale():
-    history = History()
-    history.add(Batch.of([Kernel("k", EPOCH, EPOCH + 200, 1, 0, 7), Kernel("untimed", 0, EPOCH)]))
-    history.add(Batch.of([ApiCall("c", EPOCH - 5, EPOCH, 1, 0, tid=9)]))
-    assert (history.first, history.last) == (EPOCH - 5, EPOCH + 200)
-    assert set(drawn(history, EPOCH - 5, EPOCH + 200, 100).lanes) == {Lane(1, 0, 7), Lane(1, -1, 9)}
+def test_lanes_and_untimed_events():
+    history = History(1 << 30)
+    history.add([Batch.of([Kernel("k", EPOCH, EPOCH + 200, 1, 0, 7), Kernel("untimed", 0, EPOCH)])])
+    history.add(
+        [Batch.of([ApiCall("c", EPOCH - 5, EPOCH, 1, tid=9)]), Batch.of([Range("r", EPOCH, EPOCH, 1, tid=9, depth=2)])]
+    )
+    assert history.extent == (EPOCH - 5, EPOCH + 200)
+    assert set(history.draw(*history.extent, 100).marks.lanes) == {
+        (1, STREAM, 0, 7),
+        (1, CALLS, 9, 0),
+        (1, RANGES, 9, 2),
+    }
 
 
-def test_history_keeps_under_its_cap_and_says_what_it_forgot():
-    history = History(max_bytes=3_000_000)
-    for first in range(0, 500_000, 50_000):
-        starts = EPOCH + np.arange(first, first + 50_000)
-        history.add(Batch(Kernel, len(starts), {"start_ns": starts, "end_ns": starts + 1}))
-    assert sum(chunk.nbytes for chunk in history.chunks(0, 2 * EPOCH)) <= 3_000_000
-    kept = drawn(history, EPOCH, EPOCH + 500_000, 10).measures[0].sum()
-    assert kept == EPOCH + 500_000 - history.forgotten_until > 0
+def steady(first, count):
+    """A kernel each microsecond, of a length that does not pack well."""
+    numbers = np.arange(first, first + count)
+    starts = EPOCH + numbers * 1000
+    lengths = np.random.default_rng(first).integers(1, 900, count)
+    return Batch(
+        Kernel, count, {"name": "k", "start_ns": starts, "end_ns": starts + lengths, "correlation_id": numbers}
+    )
+
+
+def test_under_its_cap_the_distant_past_is_coarse_but_all_there():
+    history = History(2_000_000)
+    for first in range(0, 3_000_000, 100_000):
+        history.add([steady(first, 100_000)])
+        assert history.nbytes <= 2_000_000
+    assert history.draw(*history.extent, 500).marks.count.sum() == 3_000_000
+    assert history.draw(EPOCH, EPOCH + 10**6, 500).coarse
+    recent = history.draw(history.extent[1] - 10**5, history.extent[1], 500)
+    assert (recent.marks.count.max(), recent.coarse) == (1, False)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+async def test_older_spans_are_read_from_the_recording(tmp_path, recorded):
+    writer = create_recording(str(path := tmp_path / "a.arrows"))
+    for first in range(0, 1_000_000, 50_000):
+        writer.write([steady(first, 50_000).replace(name=f"from {first}")])
+    writer.close()
+    async with streamprof.open(path) as profiler:
+        if not recorded:
+            profiler._archive = list
+        url = await profiler.serve(history_bytes=4_000_000)
+        async with connect(view_url(url)) as page:
+            while not (await ask(page, "status"))["ended"]:
+                pass
+            timeline = await ask(page, "timeline", width=500, span=99_000, end=160_099_000)
+            figures = await ask(page, "figures", span=[160_000_000, 160_100_000])
+            details = await ask(page, "details", lane=[-1, 0, -1, -1], span=[160_005_000] * 2)
+    assert timeline["coarse"] != recorded
+    if recorded:
+        assert (timeline["lanes"][0]["count"], timeline["labels"][0][1]) == ([1] * 100, "from 150000")
+        assert (figures["counts"]["kernel"], details["fields"]["correlation_id"]) == (100, "160005")
+    else:
+        assert "no longer in memory" in figures

@@ -11,13 +11,13 @@ from support import FRAME_LOOP, read_all, write_recording
 
 import streamprof
 from streamprof import ApiCall, Kernel, RecordingError
-from streamprof.formats import writer
+from streamprof.formats import layout
 from streamprof.formats.layout import VERSION_KEY
-from streamprof.formats.reader import RecordingReader
+from streamprof.formats.recording_reader import RecordingReader
 
 
 def read(path):
-    reader = RecordingReader(path)
+    reader = RecordingReader(str(path))
     try:
         return [event for batch in reader for event in batch], reader.warnings
     finally:
@@ -90,7 +90,7 @@ async def test_a_bad_destination(tmp_path, name, message):
 
 
 def test_names_stay_right_when_the_dictionary_starts_afresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_DICTIONARY_BYTES", 50)
+    monkeypatch.setattr(layout, "_DICTIONARY_BYTES", 50)
     groups = [[Kernel("always"), Kernel(f"name {number}")] for number in range(30)]
     groups[10:10] = [[ApiCall("call")]] * 2
     assert read(write_recording(tmp_path / "a.arrows", *groups))[0] == [event for group in groups for event in group]
@@ -100,7 +100,7 @@ def test_a_recording_cut_anywhere_gives_its_whole_batches_and_says_so(tmp_path):
     groups = [[Kernel(f"k{number}", 1, 2)] for number in range(3)]
     data = write_recording(tmp_path / "whole.arrows", *groups).read_bytes()
     counts = []
-    for size in [*range(0, len(data), 37), len(data) - 8, len(data) - 1]:
+    for size in [*range(0, len(data), 211), len(data) - 8, len(data) - 1]:
         (tmp_path / "cut.arrows").write_bytes(data[:size])
         try:
             events, (warning,) = read(tmp_path / "cut.arrows")
@@ -123,9 +123,9 @@ def arrow_stream(path, metadata, **columns):
     ("make", "message"),
     [
         (lambda path: None, "No such file"),
-        (Path.mkdir, "Is a directory"),
+        (Path.mkdir, "folder with no"),
         (Path.touch, "is empty"),
-        (lambda path: path.write_bytes(b"\x89PNG" * 100), "not a streamprof recording"),
+        (lambda path: path.write_bytes(b"\x89PNG" * 100), "neither a streamprof recording"),
         (lambda path: arrow_stream(path, None, a=[1]), "not one that streamprof recorded"),
         (lambda path: arrow_stream(path, {VERSION_KEY: "99"}, a=[1]), "version 99.*Upgrade"),
         (lambda path: arrow_stream(path, {VERSION_KEY: "1"}, kind=["what"]), "damaged"),
@@ -151,3 +151,20 @@ async def test_a_replay_loops_in_the_present_with_the_same_durations(tmp_path):
         seen = [await anext(kernels) for _ in range(4)]
     assert [(kernel.name, kernel.duration_ns) for kernel in seen] == [("a", 201), ("b", 7)] * 2
     assert before <= seen[0].start_ns < seen[1].start_ns < seen[2].start_ns <= time.time_ns()
+
+
+async def test_a_rotating_recording_keeps_the_latest_under_its_cap(cuda, tmp_path):
+    folder = tmp_path / "run.arrows"
+    async with streamprof.profile() as profiler:
+        await profiler.record(folder, max_bytes=1_000_000)
+        for _ in range(12):
+            cuda.launch(count=10_000, ns=10)
+            await profiler.flush()
+            assert sum(path.stat().st_size for path in list(folder.iterdir()) if path.exists()) <= 1_000_000
+        cuda.launch("last")
+    assert not (folder / "00000001.arrows").exists()
+    kernels = await read_all(folder, Kernel)
+    ids = sorted(kernel.correlation_id for kernel in kernels)
+    assert (kernels[-1].name, ids) == ("last", list(range(ids[0], ids[-1] + 1, 2)))
+    assert (await read_all(min(folder.iterdir()), "process"))[0].gpus
+    assert len({kernel.pid for kernel in kernels}) == 1

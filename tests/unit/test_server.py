@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pytest
-from support import FRAME_LOOP, stream_url
+from support import FRAME_LOOP, ask, stream_url, view_url
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
@@ -137,12 +137,13 @@ async def test_clients_are_limited(served, monkeypatch):
             await connect(stream_url(served[1]))
 
 
-@pytest.mark.parametrize("query", ['{"width": 0}', '{"width": 1, "span": 1e300}', "[", "x" * 5000])
+@pytest.mark.parametrize(
+    "query", ['{"ask": "overview", "width": 0}', '{"ask": "figures", "span": [0, 1e300]}', "[", "x" * 5000]
+)
 async def test_a_bad_query_closes_only_that_connection(served, query):
-    view = stream_url(served[1]).replace("/stream", "/view")
+    view = view_url(served[1])
     async with connect(view) as bad, connect(view) as good:
         await bad.send(query)
         with pytest.raises(ConnectionClosedError, match=r"1007|1009"):
             await bad.recv()
-        await good.send('{"width": 100}')
-        assert json.loads(await good.recv())["mode"] == "live"
+        assert (await ask(good, "status"))["mode"] == "live"

@@ -11,43 +11,6 @@ namespace {
 
 constexpr CUpti_CallbackId kIdLimit = 2048;
 
-struct Rule {
-  const char* group;
-  const char* pattern;  // For the name after "cuda" or "cu".
-};
-
-// The first match decides. Getters and polls are left out: frameworks make several for every launch, and timing them
-// would double the cost of tracing.
-constexpr Rule kRules[] = {
-    {"", "*Get*"},
-    {"", "*Query"},
-    {"", "*IsCapturing"},
-    {"", "EventElapsedTime"},
-    {"launch", "Launch*"},
-    {"launch", "GraphLaunch"},
-    {"graph", "Graph[A-Z]*"},
-    {"graph", "Stream*[Cc]apture*"},
-    {"copy", "Memcpy*"},
-    {"copy", "MemPrefetch*"},
-    {"set", "Memset*"},
-    {"allocate", "Malloc*"},
-    {"allocate", "MemAlloc*"},
-    {"allocate", "*HostAlloc"},
-    {"allocate", "*HostRegister"},
-    {"allocate", "MemCreate"},
-    {"allocate", "MemMap"},
-    {"allocate", "*Array*Create"},
-    {"free", "Free*"},
-    {"free", "MemFree*"},
-    {"free", "*HostUnregister"},
-    {"free", "MemRelease"},
-    {"free", "MemUnmap"},
-    {"free", "*ArrayDestroy"},
-    {"synchronize", "*Synchronize"},
-    {"stream", "Stream*"},
-    {"event", "Event*"},
-};
-
 // "cudaLaunchKernel_ptsz_v7000" and "__cudaLaunchKernel_v13000" are both cudaLaunchKernel.
 std::string plain_name(std::string name) {
   name.erase(0, name.find_first_not_of('_'));
@@ -56,16 +19,16 @@ std::string plain_name(std::string name) {
 
 bool matches(const char* pattern, const std::string& name) { return fnmatch(pattern, name.c_str(), 0) == 0; }
 
-const char* group_of(const std::string& name) {
+std::string group_of(const std::string& name, const Settings& settings) {
   const char* verb = name.c_str();
   while (std::islower(static_cast<unsigned char>(*verb))) ++verb;
-  for (const auto& rule : kRules) {
-    if (matches(rule.pattern, verb)) return rule.group;
+  for (const auto& [pattern, group] : settings.group_rules) {
+    if (matches(pattern.c_str(), verb)) return group;
   }
   return "";
 }
 
-std::deque<Call>* list_calls(CUpti_CallbackDomain domain, const char* domain_name) {
+std::deque<Call>* list_calls(CUpti_CallbackDomain domain, const char* domain_name, const Settings& settings) {
   auto* table = new std::deque<Call>;
   for (CUpti_CallbackId id = 1; id < kIdLimit; ++id) {
     const char* raw = nullptr;
@@ -76,7 +39,7 @@ std::deque<Call>* list_calls(CUpti_CallbackDomain domain, const char* domain_nam
     Call& call = table->back();
     call.name.text = name;
     call.domain.text = domain_name;
-    const std::string& group = call.group.text = group_of(name);
+    const std::string& group = call.group.text = group_of(name, settings);
     call.submits = group == "launch" || group == "copy" || group == "set";
     call.names_kernel = matches("cu*Launch*Kernel*", name) && !matches("*MultiDevice", name);
     call.has_result = !matches("cudaGetError*", name) && name != "cudaCreateChannelDesc" &&
@@ -85,12 +48,17 @@ std::deque<Call>* list_calls(CUpti_CallbackDomain domain, const char* domain_nam
   return table;
 }
 
+std::deque<Call>*runtime_calls = nullptr, *driver_calls = nullptr;
+
 }  // namespace
 
+void learn_calls(const Settings& settings) {
+  if (!runtime_calls) runtime_calls = list_calls(CUPTI_CB_DOMAIN_RUNTIME_API, "runtime", settings);
+  if (!driver_calls) driver_calls = list_calls(CUPTI_CB_DOMAIN_DRIVER_API, "driver", settings);
+}
+
 std::deque<Call>& calls(CUpti_CallbackDomain domain) {
-  static auto* runtime = list_calls(CUPTI_CB_DOMAIN_RUNTIME_API, "runtime");
-  static auto* driver = list_calls(CUPTI_CB_DOMAIN_DRIVER_API, "driver");
-  return domain == CUPTI_CB_DOMAIN_RUNTIME_API ? *runtime : *driver;
+  return domain == CUPTI_CB_DOMAIN_RUNTIME_API ? *runtime_calls : *driver_calls;
 }
 
 }  // namespace streamprof

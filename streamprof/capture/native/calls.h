@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "frame.h"
+#include "settings.h"
 
 namespace streamprof {
 
@@ -23,7 +24,10 @@ struct Call {
   std::atomic<bool> reported{false};
 };
 
-// A domain's calls by callback id. They are listed by asking CUPTI, so calls newer than our headers are there too.
+// Lists the calls, once, by asking CUPTI, so that calls newer than our headers are there too.
+void learn_calls(const Settings& settings);
+
+// A domain's calls by callback id.
 std::deque<Call>& calls(CUpti_CallbackDomain domain);
 
 }  // namespace streamprof

@@ -35,6 +35,7 @@ constexpr int64_t kOverdueNs = 400'000'000;
 void Capture::start(const Settings& settings, bool inside_init) {
   settings_ = settings;
   load_cupti(settings.package_dirs);
+  learn_calls(settings);
   callbacks::subscribe();
   try {
     queues().budget.limit = settings.queue_bytes;

@@ -39,6 +39,7 @@ void push_work(const Activity& in, Fill fill) {
   queues().gpu.push(in.start, in.end, [&](Frame& frame) {
     Record out{};
     out.launch_ns = launch.time_ns;
+    out.tid = launch.tid;
     set_cause(out, frame, launch.scope.get());
     out.start_ns = in.start;
     out.end_ns = in.end;

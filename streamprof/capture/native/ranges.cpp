@@ -78,6 +78,7 @@ int64_t open_range(const std::shared_ptr<Thread>& thread, const char* form, std:
   range->start_ns = now;
   auto adopt = [&](const auto& outer) { range->parent_id = std::max(range->parent_id, outer->id); };
   for_each_open(thread->ranges, adopt);
+  for_each_open(thread->ranges, [&](const auto& outer) { range->depth = std::max(range->depth, outer->depth + 1); });
   if (auto leader = leader_of(*thread); leader && range->parent_id < 0) for_each_open(leader->ranges, adopt);
   lead(thread);
   state().open.emplace(range->id, range);
@@ -119,9 +120,9 @@ void Range::report() noexcept {
   lock.unlock();
   const int64_t end = end_ns ? end_ns : now_ns();
   queues().host.push(start_ns, end, [&](Frame& frame) {
-    return RangeRecord{frame.text(name),    start_ns,          end,               tid,         id,
-                       parent_id,           frame.text(domain_), frame.text(form_), frame.text(tags_), end_ns != 0,
-                       work.total_ns,       work.kernels,      work.start_ns,     work.end_ns};
+    return RangeRecord{frame.text(name), start_ns, end, tid, id, parent_id, depth,
+                       frame.text(domain_), frame.text(form_), frame.text(tags_), end_ns != 0,
+                       work.total_ns, work.kernels, work.start_ns, work.end_ns};
   });
 }
 

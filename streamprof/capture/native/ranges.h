@@ -27,6 +27,7 @@ class Range {
   const std::string name;
   int64_t id = 0;
   int64_t parent_id = -1;
+  int32_t depth = 0;
   int32_t tid = 0;
   int64_t start_ns = 0;
   int64_t end_ns = 0;  // 0 while it is open.

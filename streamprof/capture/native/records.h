@@ -20,7 +20,7 @@ enum class Text : uint32_t {};
 #define GPU_WORK_FIELDS(F)                                                                 \
   SPAN_FIELDS(F) F(int32_t, device) F(uint32_t, context) F(uint32_t, stream)               \
   F(uint32_t, correlation_id) F(uint32_t, graph_id) F(uint64_t, graph_node_id)             \
-  F(int64_t, launch_ns) CAUSE_FIELDS(F)
+  F(int64_t, launch_ns) F(int32_t, tid) CAUSE_FIELDS(F)
 
 #define KERNEL_FIELDS(F)                                                                   \
   GPU_WORK_FIELDS(F) F(int32_t, grid_x) F(int32_t, grid_y) F(int32_t, grid_z)              \
@@ -42,8 +42,8 @@ enum class Text : uint32_t {};
 #define SYNC_FIELDS(F) SPAN_FIELDS(F) WHERE_FIELDS(F) F(int64_t, event_id)
 
 #define RANGE_FIELDS(F)                                                                    \
-  SPAN_FIELDS(F) F(int32_t, tid) F(int64_t, range_id) F(int64_t, parent_id) F(Text, domain) \
-  F(Text, form) F(Text, tags) F(bool, closed) F(int64_t, gpu_ns) F(int64_t, kernels)       \
+  SPAN_FIELDS(F) F(int32_t, tid) F(int64_t, range_id) F(int64_t, parent_id) F(int32_t, depth) \
+  F(Text, domain) F(Text, form) F(Text, tags) F(bool, closed) F(int64_t, gpu_ns) F(int64_t, kernels)       \
   F(int64_t, gpu_start_ns) F(int64_t, gpu_end_ns)
 
 #define MEMORY_FIELDS(F)                                                                   \

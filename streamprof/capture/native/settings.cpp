@@ -35,6 +35,7 @@ void Settings::set(std::string_view line) {
   if (key == "device_buffer_bytes") device_buffer_bytes = std::stoull(value);
   if (key == "device_buffer_limit") device_buffer_limit = std::stoull(value);
   if (key == "package_dir") package_dirs.push_back(value);
+  if (key == "group_rule") group_rules.push_back(split_word(value));
   if (key == "calls") calls = {words.begin(), words.end()};
   if (key == "kinds") kinds = {words.begin(), words.end()};
   if (key == "enter_exit") enter_exit = value == "1";

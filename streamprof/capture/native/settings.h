@@ -16,6 +16,7 @@ struct Settings {
   size_t device_buffer_bytes = 0;  // 0 leaves CUPTI's default, here and below.
   size_t device_buffer_limit = 0;
   std::vector<std::string> package_dirs;
+  std::vector<std::pair<std::string, std::string>> group_rules;  // From model/calls.py.
 
   // These may change while running.
   std::set<std::string> calls;  // Names of calls, groups and domains.

@@ -1,0 +1,133 @@
+"""The one analysis behind every figure that streamprof shows."""
+
+from collections import Counter
+
+import numpy as np
+
+from streamprof.analysis.devices import Devices
+from streamprof.analysis.findings import find
+from streamprof.analysis.idle import IdleAnalysis
+from streamprof.analysis.report import Report
+from streamprof.analysis.steps import Steps
+from streamprof.analysis.tables import Tables
+from streamprof.model.batch import Batch, without_entries
+from streamprof.model.events import Event, GpuWork, Loss, Memory, Pending, Process, Range
+
+_ALWAYS = ("kernel", "memcpy", "memset", "api")
+
+
+class Analysis:
+    """Takes batches in any order, and reports at any time.
+
+    Given a span, it cuts GPU work at the span's edges and counts it where it starts. Everything else counts whole,
+    where it ends. So adjacent spans add up to the whole.
+    """
+
+    def __init__(self, span: tuple[int, int] | None = None) -> None:
+        self.span = span
+        self.tables = Tables()
+        self.devices = Devices()
+        self._idle = IdleAnalysis(span)
+        self._steps = Steps()
+        self._counts = Counter(dict.fromkeys(_ALWAYS, 0))
+        self._total_ns = Counter(dict.fromkeys(_ALWAYS, 0))
+        self._extent: tuple[int, int] | None = None
+        self._lost = self._untimed = self._late = 0
+        self._vanished: set[int] = set()
+
+    def add(self, batch: Batch[Event]) -> None:
+        if batch.type is Process:
+            return self._add_processes(batch)
+        batch = without_entries(batch)
+        timed = batch.timed
+        if batch.type is Loss:
+            self._lost += int(batch["count"].sum())
+        else:
+            self._untimed += len(batch) - int(timed.sum())
+        if len(batch := batch.where(timed)) and batch.type is not Pending:
+            # What lies outside the span still says why the gaps at its edges are there.
+            self._idle.add(batch)
+            if issubclass(batch.type, GpuWork):
+                self._add_work(batch)
+            elif batch.type is not Loss:
+                self._add_whole(batch)
+        return None
+
+    def add_late(self, batch: Batch[Event]) -> None:
+        """Counts timed events here although they belong to an earlier span, which has already been reported."""
+        batch = without_entries(batch)
+        self._late += len(batch)
+        self._count(batch, len(batch), int(batch.duration_ns.sum()))
+        self.tables.add(batch)
+
+    def report(self, spans: dict[str, tuple[int, int]] | None = None) -> Report:
+        """`spans` gives each GPU a span other than that of its own work."""
+        idleness = self._idle.results()
+        late = self._late + self._idle.late
+        report = Report(
+            *(self.span or self._extent or (0, 0)),
+            counts=dict(self._counts),
+            total_ns=dict(self._total_ns),
+            lost=self._lost,
+            untimed=self._untimed,
+            late=late,
+            devices=self.devices.rows(self.devices.spans() if spans is None else spans, idleness),
+            findings=[],
+            kernels=self.tables.kernels(),
+            api=self.tables.api(),
+            copies=self.tables.copies(),
+            ranges=self.tables.ranges(),
+            errors=self.tables.errors(),
+            notes=self._notes(late),
+        )
+        report.findings = find(report, idleness, self._steps.slowest(self.tables.stats["ranges"].figures()))
+        return report
+
+    def _add_processes(self, batch: Batch[Event]) -> None:
+        for process in batch:
+            assert isinstance(process, Process)
+            self.devices.add_process(process)
+            if process.state == "vanished" and len(self._vanished) < 1000:
+                self._vanished.add(process.pid)
+
+    def _add_work(self, batch: Batch[Event]) -> None:
+        if self.span is None:
+            self._count(batch, len(batch), int(batch.duration_ns.sum()))
+            self.tables.add(batch)
+            self.devices.add_work(batch, batch["start_ns"], batch["end_ns"])
+            return
+        since, until = self.span
+        batch = batch.where((batch["start_ns"] < until) & ((batch["end_ns"] > since) | (batch["start_ns"] >= since)))
+        if len(batch):
+            starts, ends = np.maximum(batch["start_ns"], since), np.minimum(batch["end_ns"], until)
+            counted = batch["start_ns"] >= since
+            self._count(batch, int(counted.sum()), int((ends - starts).sum()))
+            self.tables.add(batch, spent=ends - starts, counted=counted)
+            self.devices.add_work(batch, starts, ends)
+
+    def _add_whole(self, batch: Batch[Event]) -> None:
+        if self.span:
+            batch = batch.where((batch["end_ns"] >= self.span[0]) & (batch["end_ns"] < self.span[1]))
+        if len(batch):
+            self._count(batch, len(batch), int(batch.duration_ns.sum()))
+            self.tables.add(batch)
+            if batch.type is Range:
+                self._steps.add(batch)
+            elif batch.type is Memory:
+                self.devices.add_memory(batch)
+
+    def _count(self, batch: Batch[Event], count: int, total_ns: int) -> None:
+        self._counts[batch.kind] += count
+        self._total_ns[batch.kind] += total_ns
+        if own := batch.span():
+            start, end = self._extent or own
+            self._extent = min(start, own[0]), max(end, own[1])
+
+    def _notes(self, late: int) -> list[str]:
+        notes = {
+            f"{self._lost:,} events were lost, so counts and busy time are too low and idle time too high.": self._lost,
+            f"{self._untimed:,} events have no usable times, and are in no count or total.": self._untimed,
+            f"{late:,} events came very late. They are counted, but idle time and its causes are approximate.": late,
+            f"{len(self._vanished):,} processes died suddenly, so last events may be missing.": self._vanished,
+        }
+        return [note for note, applies in notes.items() if applies]

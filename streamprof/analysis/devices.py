@@ -1,0 +1,146 @@
+"""Each GPU's busy time, launch delays and memory."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from streamprof.analysis.idle import Idleness
+from streamprof.analysis.intervals import IntervalSet
+from streamprof.analysis.report import Cause, Device, Timing
+from streamprof.analysis.stats import Stats
+from streamprof.analysis.tables import timing
+from streamprof.model.batch import Batch
+from streamprof.model.columns import Array
+from streamprof.model.events import Event, Kernel, Memory, Process
+
+_MAX_CAUSES = 20
+_MAX_PROCESSES = 4096
+
+
+def is_communication(kernel_name: str) -> bool:
+    return "nccl" in kernel_name.lower()
+
+
+class _Gpu:
+    def __init__(self) -> None:
+        self.busy, self.comm, self.compute = IntervalSet(), IntervalSet(), IntervalSet()
+        self.kernels: IntervalSet | None = None
+        """The union of the two sorts of kernel. It is the same as `compute` until there is communication."""
+        self.pids: set[int] = set()
+        self.live_by_pid: dict[int, int] = {}
+        self.peak_bytes = 0
+
+    def add_kernels(self, starts: Array, ends: Array, communicates: Array) -> None:
+        if self.kernels is None and communicates.any():
+            self.kernels = self.compute.copy()
+        self.comm.add(starts[communicates], ends[communicates])
+        self.compute.add(starts[~communicates], ends[~communicates])
+        if self.kernels is not None:
+            self.kernels.add(starts, ends)
+
+
+class Devices:
+    def __init__(self) -> None:
+        self._gpus: defaultdict[str, _Gpu] = defaultdict(_Gpu)
+        self._delays = Stats(10_000, "")
+        self._names: dict[str, str] = {}
+        self._ranks: dict[tuple[str, int], int] = {}
+
+    def add_process(self, process: Process) -> None:
+        for gpu in process.gpus:
+            self._names[gpu.uuid] = gpu.name
+            if process.rank >= 0 and len(self._ranks) < _MAX_PROCESSES * 8:
+                self._ranks[gpu.uuid, process.pid] = process.rank
+            if process.state != "running" and gpu.uuid in self._gpus:
+                self._gpus[gpu.uuid].live_by_pid.pop(process.pid, None)
+
+    def add_work(self, batch: Batch[Event], starts: Array, ends: Array) -> None:
+        """The times are the batch's, cut to the span that is analysed."""
+        codes, uuids = batch.texts("gpu")
+        communicates = batch.texts("name").test(is_communication)
+        for code, uuid in enumerate(uuids):
+            gpu, rows = self._gpus[uuid], slice(None) if len(uuids) == 1 else codes == code
+            gpu.busy.add(starts[rows], ends[rows])
+            if batch.type is Kernel:
+                gpu.add_kernels(starts[rows], ends[rows], communicates[rows])
+            if len(gpu.pids) < _MAX_PROCESSES:
+                pids = batch["pid"][rows]
+                gpu.pids.update(pids[np.diff(pids, prepend=-2) != 0].tolist())
+        # A graph's later nodes wait for its earlier ones, which is not a delay.
+        launched = (batch["launch_ns"] > 0) & (batch["graph_id"] == 0)
+        if batch.type is Kernel and launched.any():
+            delays = np.maximum(batch["start_ns"] - batch["launch_ns"], 0)
+            self._delays.add(codes[launched], uuids, batch["launch_ns"][launched], delays[launched])
+
+    def add_running(self, uuid: str, name: str, start: int, end: int) -> None:
+        """Counts a kernel that has not finished as busy time."""
+        starts, ends = np.array([start]), np.array([end])
+        self._gpus[uuid].busy.add(starts, ends)
+        self._gpus[uuid].add_kernels(starts, ends, np.array([is_communication(name)]))
+
+    def add_memory(self, batch: Batch[Event]) -> None:
+        assert batch.type is Memory
+        for uuid, pid, live in zip(batch["gpu"], batch["pid"].tolist(), batch["live_bytes"].tolist(), strict=True):
+            gpu = self._gpus[uuid]
+            gpu.live_by_pid[pid] = live
+            gpu.peak_bytes = max(gpu.peak_bytes, sum(gpu.live_by_pid.values()))
+
+    def spans(self) -> dict[str, tuple[int, int]]:
+        """From the first start to the last end, for each GPU with work."""
+        unions = ((uuid, gpu.busy) for uuid, gpu in self._gpus.items())
+        return {uuid: (busy.first, busy.last) for uuid, busy in unions if busy.first and busy.last}
+
+    def classes(self, uuid: str, edges: Array) -> dict[str, Array]:
+        """Between each two times: time computing; communicating and not computing; only copying or setting."""
+        gpu = self._gpus[uuid]
+        compute, busy = gpu.compute.covered(edges), gpu.busy.covered(edges)
+        kernels = gpu.kernels.covered(edges) if gpu.kernels else compute
+        return {"compute": compute, "comm": np.maximum(kernels - compute, 0), "copy": np.maximum(busy - kernels, 0)}
+
+    def ranks(self) -> dict[int, tuple[str, int]]:
+        """Each rank's busiest GPU, and its pid."""
+        working = [(uuid, pid) for uuid, pid in self._ranks if uuid in self._gpus and pid in self._gpus[uuid].pids]
+        working.sort(key=lambda key: self._gpus[key[0]].busy.total)
+        return dict(sorted({self._ranks[key]: key for key in working}.items()))
+
+    def rows(self, spans: dict[str, tuple[int, int]], idleness: dict[str, Idleness]) -> list[Device]:
+        delays = self._delays.figures()
+        rows = []
+        for uuid, (start, end) in spans.items():
+            gpu, idle = self._gpus[uuid], idleness.get(uuid, Idleness())
+            busy, comm, compute = gpu.busy.total, gpu.comm.total, gpu.compute.total
+            rows.append(
+                Device(
+                    gpu=uuid,
+                    name=self._names.get(uuid, "GPU"),
+                    ranks=sorted({self._ranks[uuid, pid] for pid in gpu.pids if (uuid, pid) in self._ranks}),
+                    start_ns=start,
+                    span_ns=end - start,
+                    busy_ns=busy,
+                    idle_ns=end - start - busy,
+                    comm_ns=comm,
+                    compute_ns=compute,
+                    overlap_ns=comm + compute - gpu.kernels.total if gpu.kernels else 0,
+                    idle_causes=_causes(idle, end - start - busy),
+                    longest_gaps=idle.longest,
+                    launch_delay=Timing(**timing(delays[uuid])) if uuid in delays else None,
+                    live_bytes=sum(gpu.live_by_pid.values()),
+                    peak_bytes=gpu.peak_bytes,
+                )
+            )
+        return sorted(rows, key=lambda row: (row.ranks, row.gpu))
+
+
+def _causes(idle: Idleness, idle_ns: int) -> list[Cause]:
+    """The greatest first, adding up to the idle time exactly."""
+    totals = idle.causes.copy()
+    if (explained := totals.total()) > idle_ns:  # Work came too late, and filled gaps that had been explained.
+        for cause, total in idle.causes.items():
+            totals[cause] = total * idle_ns // explained
+    for cause, total in totals.most_common()[_MAX_CAUSES:]:
+        if cause.name:
+            del totals[cause]
+            totals[Cause(cause.cause, "(others)")] += total
+    totals[Cause("unknown")] += idle_ns - totals.total()
+    rows = (Cause(cause.cause, cause.name, total) for cause, total in totals.items() if total)
+    return sorted(rows, key=lambda row: (-row.total_ns, row.cause, row.name))

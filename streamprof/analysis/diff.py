@@ -1,0 +1,75 @@
+"""What got slower or faster between two reports."""
+
+from collections.abc import Callable, Iterable
+from statistics import median
+from typing import Any
+
+from msgspec import Struct
+
+from streamprof.analysis.report import Report
+
+# A row fails a threshold only if it is this much of its table's time: tiny kernels vary by more than any threshold.
+_MATTERS = 0.01
+
+
+class Change(Struct):
+    name: str
+    count_before: int
+    count_after: int
+    total_before_ns: int
+    total_after_ns: int
+    change: float | None
+    """Of the mean, as a fraction. None for a name that only one side has."""
+    added_ns: int
+    """The time that the change costs the second run; negative for a gain."""
+
+
+class Diff(Struct):
+    kernels: list[Change]
+    ranges: list[Change]
+    """By time on the host."""
+    range_gpu: list[Change]
+    """By the GPU time of the work launched inside."""
+    kernel_total: Change
+    notes: list[str]
+
+    def regressions(self, above: float) -> list[tuple[str, Change]]:
+        """The changes that are slower by more than a fraction, each with the table that it is in."""
+        found = [("the sum of", self.kernel_total)] if (self.kernel_total.change or 0) > above else []
+        for table, rows in (("kernel", self.kernels), ("range", self.ranges), ("range on the GPU", self.range_gpu)):
+            floor = _MATTERS * sum(row.total_after_ns for row in rows)
+            found += [(table, row) for row in rows if (row.change or 0) > above and row.total_after_ns >= floor]
+        return found
+
+
+def _change(name: str, before: tuple[int, int], after: tuple[int, int]) -> Change:
+    """Each side is a count and a total."""
+    expected = before[1] * after[0] / before[0] if before[0] and after[0] else before[1]
+    change = after[1] / expected - 1 if before[0] and after[0] and expected else None
+    return Change(name, before[0], after[0], before[1], after[1], change, round(after[1] - expected))
+
+
+def _compare(before: Iterable[Any], after: Iterable[Any], total: Callable[[Any], int]) -> list[Change]:
+    old, new = ({row.name: (row.count, total(row)) for row in rows if total(row)} for rows in (before, after))
+    changes = (_change(name, old.get(name, (0, 0)), new.get(name, (0, 0))) for name in old | new)
+    return sorted(changes, key=lambda change: (-abs(change.added_ns), change.name))
+
+
+def _all_kernels(rows: list[Change], before_ns: int, after_ns: int) -> Change:
+    """This catches kernels that were replaced or added. The kernels in both runs say how much longer the second ran."""
+    ratios = [row.count_after / row.count_before for row in rows if row.count_before and row.count_after]
+    added = round(after_ns - (expected := before_ns * median(ratios or [1])))
+    counts = sum(row.count_before for row in rows), sum(row.count_after for row in rows)
+    return Change("all kernels", *counts, before_ns, after_ns, added / expected if expected else None, added)
+
+
+def diff(before: Report, after: Report) -> Diff:
+    """Rows are compared by their means, so the runs may differ in length."""
+    kernels = _compare(before.kernels, after.kernels, lambda row: row.total_ns)
+    return Diff(
+        kernels=kernels,
+        ranges=_compare(before.ranges, after.ranges, lambda row: row.total_ns),
+        range_gpu=_compare(before.ranges, after.ranges, lambda row: row.gpu_ns),
+        kernel_total=_all_kernels(kernels, before.total_ns["kernel"], after.total_ns["kernel"]),
+        notes=[f"{side}: {note}" for side, report in (("before", before), ("after", after)) for note in report.notes],
+    )

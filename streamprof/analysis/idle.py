@@ -1,0 +1,218 @@
+"""Gives each idle gap its cause.
+
+A gap ends when some work starts. Until that work's launch returned, the host was to blame, and the launching thread's
+calls and ranges say what it was doing. From then on, the work was queued. Events are held until enough later ones have
+come, so that the order in which they arrive does not matter.
+"""
+
+import copy
+import heapq
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamprof.analysis.names import range_group
+from streamprof.analysis.report import Cause, Gap
+from streamprof.model.batch import Batch
+from streamprof.model.calls import group_of
+from streamprof.model.columns import Array, intern
+from streamprof.model.events import ApiCall, Event, GpuWork, Loss, Range
+from streamprof.model.nesting import Nesting
+
+# A gap under this is the host falling behind; one over it is the host doing something else.
+SHORT_NS = 500_000
+# A gap over this is start-up, a checkpoint or the like, and says nothing of how the steady state runs.
+PAUSE_NS = 50_000_000
+
+_HELD = 400_000
+_LONGEST = 10
+_MAX_LABELS = 10_000
+_HOST, _QUEUED, _UNKNOWN, _LOST = range(4)
+_MINOR = ("queued", "unknown", "lost")
+
+Columns = dict[str, Array]
+
+
+@dataclass
+class Idleness:
+    """What is known of one GPU's gaps."""
+
+    reach: int | None = None
+    """The end of the work seen so far."""
+    causes: Counter[Cause] = field(default_factory=Counter)
+    longest: list[Gap] = field(default_factory=list)
+    # The rest count only the host's share of each gap.
+    short_ns: int = 0
+    short_count: int = 0
+    paused_ns: int = 0
+    after_sync_ns: int = 0
+    after_sync_count: int = 0
+    long_gaps: Counter[int] = field(default_factory=Counter)
+    long_gaps_ns: Counter[int] = field(default_factory=Counter)
+    """How many there were of each length, by its power of two, and their sum."""
+    in_group_ns: Counter[str] = field(default_factory=Counter)
+    in_group_count: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """A late gap of each sort, for a finding to point at."""
+
+
+class IdleAnalysis:
+    def __init__(self, span: tuple[int, int] | None = None) -> None:
+        self.late = 0
+        self._span = span
+        self._labels = {Cause(cause): code for code, cause in enumerate(("host", *_MINOR))}
+        self._gpus: dict[str, int] = {}
+        self._held: dict[str, list[Columns]] = {"work": [], "call": [], "range": [], "lost": []}
+        self._count = 0
+        self._settle_at = _HELD
+        self._settled_until = 0
+        self._settled: defaultdict[int, Idleness] = defaultdict(Idleness)
+
+    def add(self, batch: Batch[Event]) -> None:
+        """Takes timed events."""
+        columns = {"start": batch["start_ns"], "end": batch["end_ns"]}
+        if batch.type is Loss:
+            table = "lost"
+        elif issubclass(batch.type, GpuWork):
+            table, (codes, gpus) = "work", batch.texts("gpu")
+            columns |= {"gpu": intern(self._gpus, gpus)[codes], "launch": batch["launch_ns"]}
+            columns["in_graph"] = batch["graph_id"] != 0
+            self.late += int((columns["start"] < self._settled_until).sum())
+        elif batch.type in (ApiCall, Range):
+            table, (codes, names) = "call" if batch.type is ApiCall else "range", batch.texts("name")
+            columns["label"] = np.array([self._label(table, name) for name in names], np.int32)[codes]
+        else:
+            return
+        if table != "lost":
+            columns["thread"] = batch["pid"].astype(np.int64) << 32 ^ batch["tid"]
+        self._held[table].append(columns)
+        self._count += len(batch)
+        if self._count > self._settle_at:
+            self._settle_half()
+
+    def results(self) -> dict[str, Idleness]:
+        results = copy.deepcopy(self._settled)
+        self._explain(self._merged("work"), results)
+        return {gpu: results[code] for gpu, code in self._gpus.items()}
+
+    def _label(self, table: str, name: str) -> int:
+        label = Cause(table, range_group(name) if table == "range" else name)
+        if label not in self._labels and len(self._labels) >= _MAX_LABELS:
+            label = Cause(table, "(other names)")
+        return self._labels.setdefault(label, len(self._labels))
+
+    def _merged(self, table: str) -> Columns:
+        parts = self._held[table]
+        if len(parts) > 1:
+            parts[:] = [{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}]
+        return parts[0] if parts else defaultdict(lambda: np.zeros(0, np.int64))
+
+    def _settle_half(self) -> None:
+        tables = {table: self._merged(table) for table, parts in self._held.items() if parts}
+        ends = np.concatenate([columns["end"] for columns in tables.values()])
+        until = int(np.partition(ends, len(ends) // 2)[len(ends) // 2])
+        work = self._merged("work")
+        self._explain(_rows(work, work["start"] <= until), self._settled)
+        self._settled_until = max(self._settled_until, until)
+        # A gap that is still open needs the host's events from its start, but a GPU may idle for good.
+        open_since = min((gpu.reach for gpu in self._settled.values() if gpu.reach), default=until)
+        if (ends > open_since).sum() > len(ends) * 3 // 4:
+            open_since = until
+        for table, columns in tables.items():
+            keep = columns["start"] > until if table == "work" else columns["end"] > min(open_since, until)
+            self._held[table] = [_rows(columns, keep)]
+        self._count = sum(len(parts[0]["end"]) for parts in self._held.values() if parts)
+
+    def _explain(self, work: Columns, results: defaultdict[int, Idleness]) -> None:
+        for gpu in np.flatnonzero(np.bincount(work["gpu"])).tolist():
+            rows = np.flatnonzero(work["gpu"] == gpu)
+            # Of work that starts together, the first launched is what the GPU waited for.
+            rows = rows[np.lexsort((work["launch"][rows], work["start"][rows]))]
+            result = results[gpu]
+            starts, ends = work["start"][rows], work["end"][rows]
+            reach = np.maximum.accumulate(np.append(starts[0] if result.reach is None else result.reach, ends))
+            result.reach = int(reach[-1])
+            gaps = _rows(work, rows) | {"start": reach[:-1], "end": starts}
+            if self._span:
+                gaps |= {edge: gaps[edge].clip(*self._span) for edge in ("start", "end")}
+            if len((gaps := _rows(gaps, gaps["end"] > gaps["start"]))["end"]):
+                self._explain_gaps(gaps, result)
+
+    def _explain_gaps(self, gaps: Columns, result: Idleness) -> None:
+        labels = list(self._labels)
+        groups = np.array([group_of(label.name) if label.cause == "call" else "" for label in labels])
+        lengths = gaps["end"] - gaps["start"]
+        minor = np.where(gaps["launch"] == 0, _UNKNOWN, _QUEUED)
+        lost = self._merged("lost")
+        for start, end in zip(lost["start"].tolist(), lost["end"].tolist(), strict=True):
+            minor[np.searchsorted(gaps["end"], start, "right") : np.searchsorted(gaps["start"], end)] = _LOST
+
+        # Pieces of gaps: which gap, why, and how long.
+        pieces: list[tuple[Array, Array, Array]] = []
+        blamed, after_sync = np.zeros(len(lengths), np.int64), np.zeros(len(lengths), bool)
+        suspects = (minor == _QUEUED) & ((gaps["launch"] > gaps["start"]) | ~gaps["in_graph"])
+        for thread in np.unique(gaps["thread"][suspects]).tolist():
+            rows = np.flatnonzero(suspects & (gaps["thread"] == thread))
+            calls, ranges = (_rows(held, held["thread"] == thread) for held in map(self._merged, ("call", "range")))
+            own = _rows(gaps, rows)
+            gap, label, length = _host_pieces(own, calls, ranges)
+            pieces.append((rows[gap], label, length))
+            np.add.at(blamed, rows[gap], length)
+            syncs = _rows(calls, groups[calls["label"]] == "synchronize")
+            # A wait that ended during the gap: it was the host that let the GPU run dry.
+            ends = np.sort(syncs["end"])
+            after_sync[rows] = np.searchsorted(ends, own["start"]) < np.searchsorted(ends, own["end"])
+        pieces.append((np.arange(len(lengths)), minor, lengths - blamed))
+        gap, label, length = map(np.concatenate, zip(*pieces, strict=True))
+
+        totals = np.zeros(len(labels), np.int64)
+        np.add.at(totals, label, length)
+        result.causes.update({labels[code]: int(totals[code]) for code in np.flatnonzero(totals).tolist()})
+        for row in np.argsort(-lengths, kind="stable")[:_LONGEST].tolist():
+            main = labels[int(np.bincount(label[gap == row], length[gap == row]).argmax())]
+            result.longest.append(Gap(int(gaps["start"][row]), int(gaps["end"][row]), main.cause, main.name))
+        result.longest = heapq.nsmallest(_LONGEST, result.longest, key=lambda g: (g.start_ns - g.end_ns, g.start_ns))
+
+        steady = blamed < PAUSE_NS
+        sorts = {"short": (blamed > 0) & (blamed < SHORT_NS), "long": blamed >= SHORT_NS, "sync": after_sync & steady}
+        result.short_ns += int(blamed[sorts["short"]].sum())
+        result.short_count += int(sorts["short"].sum())
+        result.paused_ns += int(blamed[~steady].sum())
+        result.after_sync_ns += int(blamed[sorts["sync"]].sum())
+        result.after_sync_count += int(sorts["sync"].sum())
+        for length_ns in blamed[sorts["long"]].tolist():
+            result.long_gaps[length_ns.bit_length()] += 1
+            result.long_gaps_ns[length_ns.bit_length()] += length_ns
+        for group in ("allocate", "free", "copy"):
+            inside = (groups == group)[label] & steady[gap] & (length > 0)
+            result.in_group_ns[group] += int(length[inside].sum())
+            result.in_group_count[group] += int(inside.sum())
+            sorts[group] = np.isin(np.arange(len(lengths)), gap[inside])
+        for sort, mask in sorts.items():
+            if len(rows := np.flatnonzero(mask)):
+                row = rows[len(rows) * 3 // 4]
+                result.examples[sort] = int(gaps["start"][row]), int(gaps["end"][row])
+
+
+def _rows(columns: Columns, rows: Array) -> Columns:
+    picked: Columns = defaultdict(lambda: np.zeros(0, np.int64))
+    return picked | {name: column[rows] for name, column in columns.items()}
+
+
+def _host_pieces(gaps: Columns, calls: Columns, ranges: Columns) -> tuple[Array, Array, Array]:
+    """Cuts the host's share of one thread's gaps, which are in order, wherever what it was doing changed."""
+    in_calls, in_ranges = Nesting(calls["start"], calls["end"]), Nesting(ranges["start"], ranges["end"])
+    # A graph's later nodes start while its launch is still returning, and that is no fault of the host's.
+    returned = np.append(calls["end"], 0)[in_calls.at(gaps["launch"])]
+    until = np.maximum(gaps["launch"], returned).clip(gaps["start"], gaps["end"])
+
+    edges = np.sort(
+        np.concatenate([gaps["start"], until, calls["start"], calls["end"], ranges["start"], ranges["end"]])
+    )
+    gap = np.searchsorted(gaps["start"], edges[:-1], "right") - 1
+    inside = (gap >= 0) & (edges[:-1] < until[gap]) & (edges[:-1] < edges[1:])
+    times = edges[:-1][inside]
+    label = np.append(calls["label"], _HOST)[in_calls.at(times)]
+    label = np.where(label == _HOST, np.append(ranges["label"], _HOST)[in_ranges.at(times)], label)
+    return gap[inside], label, np.diff(edges)[inside]

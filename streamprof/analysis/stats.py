@@ -1,0 +1,140 @@
+"""Counts, totals and percentiles of durations by key, in bounded memory."""
+
+from collections.abc import Hashable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from streamprof.analysis.trends import Trends
+from streamprof.model.columns import Array
+
+K = TypeVar("K", bound=Hashable)
+
+# Durations are counted in this many buckets to a doubling, which puts percentiles within 0.6%.
+_STEPS = 64
+_BUCKETS = 64 * _STEPS
+_SUMS = ("count", "total_ns")
+
+
+class Figures(NamedTuple):
+    events: int
+    total_ns: int
+    p50_ns: int
+    p90_ns: int
+    p99_ns: int
+    max_ns: int
+    max_at_ns: int
+    sums: dict[str, int]
+
+
+class Stats(Generic[K]):
+    """Keys past the limit all count under `other`."""
+
+    def __init__(self, limit: int, other: K, sums: Sequence[str] = ()) -> None:
+        self._limit = limit
+        self._other = other
+        self._rows: dict[K, int] = {}
+        self._sums = sums
+        self._columns = {name: np.zeros(0, np.int64) for name in (*_SUMS, *sums, "max", "max_at", "negated_min")}
+        # The histograms, sparse: sorted cells (row * _BUCKETS + bucket) and their counts, then parts yet to be merged.
+        self._parts: list[tuple[Array, Array]] = []
+        self._trends = Trends()
+
+    def add(
+        self,
+        codes: Array,
+        keys: Sequence[K],
+        starts: Array,
+        durations: Array,
+        *,
+        spent: Array | None = None,
+        counted: Array | None = None,
+        **sums: Array,
+    ) -> None:
+        """For events that a span cuts, `spent` is the part inside it, and `counted` says which start inside it."""
+        rows = np.array([self._row(key) for key in keys], np.intp)[codes]
+        self._grow()
+        np.add.at(self._columns["total_ns"], rows, durations if spent is None else spent)
+        if counted is not None:
+            rows, starts, durations = rows[counted], starts[counted], durations[counted]
+            sums = {name: values[counted] for name, values in sums.items()}
+        np.add.at(self._columns["count"], rows, 1)
+        for name, values in sums.items():
+            np.add.at(self._columns[name], rows, values.astype(np.int64, copy=False))
+        np.maximum.at(self._columns["max"], rows, durations)
+        np.maximum.at(self._columns["negated_min"], rows, np.iinfo(np.int64).max - durations)
+        longest = np.flatnonzero(durations == self._columns["max"][rows])
+        self._columns["max_at"][rows[longest]] = starts[longest]
+
+        self._trends.add(rows, starts, durations)
+
+        buckets = (np.log2(durations + 1.0) * _STEPS).astype(np.int64)
+        self._parts.append(np.unique(rows * _BUCKETS + buckets, return_counts=True))
+        if len(self._parts) > 32:
+            self._histograms()
+
+    def figures(self) -> dict[K, Figures]:
+        """By total time, the greatest first."""
+        if not self._rows:
+            return {}
+        columns = {name: column[: len(self._rows)] for name, column in self._columns.items()}
+        cells, counts = self._histograms()
+        running, before = np.cumsum(counts), np.cumsum(columns["count"]) - columns["count"]
+        least = np.minimum(np.iinfo(np.int64).max - columns["negated_min"], columns["max"])
+
+        def percentile(share: float) -> list[int]:
+            at = np.searchsorted(running, before + np.ceil(columns["count"] * share))
+            values = np.exp2((np.append(cells, 0)[at] % _BUCKETS + 0.5) / _STEPS) - 1
+            numbers: list[int] = np.rint(values).astype(np.int64).clip(least, columns["max"]).tolist()
+            return numbers
+
+        p50, p90, p99 = map(percentile, (0.5, 0.9, 0.99))
+        count, total, longest, longest_at = (columns[name].tolist() for name in (*_SUMS, "max", "max_at"))
+        sums = {name: columns[name].tolist() for name in self._sums}
+        figures = {
+            key: Figures(
+                count[row],
+                total[row],
+                p50[row],
+                p90[row],
+                p99[row],
+                longest[row],
+                longest_at[row],
+                {name: values[row] for name, values in sums.items()},
+            )
+            for key, row in self._rows.items()
+        }
+        return dict(sorted(figures.items(), key=lambda item: (-item[1].total_ns, str(item[0]))))
+
+    def histogram(self, key: K, bars: int) -> tuple[list[int], list[int]]:
+        """The edges of at most this many bars, which widen by a constant factor, and the count in each."""
+        cells, counts = self._histograms()
+        first, last = np.searchsorted(cells, np.array([0, _BUCKETS]) + self._rows[key] * _BUCKETS)
+        if first == last:
+            return [], []
+        buckets = cells[first:last] % _BUCKETS
+        width = int(buckets[-1] - buckets[0]) // bars + 1
+        heights = np.bincount((buckets - buckets[0]) // width, counts[first:last])
+        edges = np.exp2((buckets[0] + np.arange(len(heights) + 1) * width) / _STEPS) - 1
+        return np.ceil(edges).astype(np.int64).tolist(), heights.astype(np.int64).tolist()
+
+    def trend(self, key: K) -> list[int | None]:
+        return self._trends.means(self._rows[key])
+
+    def _row(self, key: K) -> int:
+        if key not in self._rows and len(self._rows) >= self._limit:
+            key = self._other
+        return self._rows.setdefault(key, len(self._rows))
+
+    def _grow(self) -> None:
+        if (short := len(self._rows) - len(self._columns["count"])) > 0:
+            extra = np.zeros(short + len(self._rows) // 2, np.int64)
+            self._columns = {name: np.append(column, extra) for name, column in self._columns.items()}
+
+    def _histograms(self) -> tuple[Array, Array]:
+        if len(self._parts) > 1:
+            cells, at = np.unique(np.concatenate([cells for cells, _ in self._parts]), return_inverse=True)
+            counts = np.zeros(len(cells), np.int64)
+            np.add.at(counts, at, np.concatenate([counts for _, counts in self._parts]))
+            self._parts = [(cells, counts)]
+        return self._parts[0]

@@ -1,0 +1,50 @@
+"""How mean durations move over a run, in a fixed number of slices of time."""
+
+import numpy as np
+
+from streamprof.model.columns import Array
+
+_SLICES = 48
+_MAX_ROWS = 4096
+
+
+class Trends:
+    """Slices are a power of two long, and double as the run outgrows them."""
+
+    def __init__(self) -> None:
+        self._shift = 0
+        self._extent: tuple[int, int] | None = None
+        self._counts = self._totals = np.zeros((0, _SLICES), np.int64)
+
+    def add(self, rows: Array, starts: Array, durations: Array) -> None:
+        if len(rows) and rows.max() >= _MAX_ROWS:
+            rows, starts, durations = (column[rows < _MAX_ROWS] for column in (rows, starts, durations))
+        if len(rows):
+            first = self._make_room(int(rows.max()) + 1, int(starts.min()), int(starts.max()))
+            cells = rows * _SLICES + (starts >> self._shift) - (first >> self._shift)
+            np.add.at(self._counts.reshape(-1), cells, 1)
+            np.add.at(self._totals.reshape(-1), cells, durations)
+
+    def means(self, row: int) -> list[int | None]:
+        if self._extent is None or row >= len(self._counts):
+            return []
+        used = (self._extent[1] >> self._shift) - (self._extent[0] >> self._shift) + 1
+        pairs = zip(self._totals[row, :used].tolist(), self._counts[row, :used].tolist(), strict=True)
+        return [total // count if count else None for total, count in pairs]
+
+    def _make_room(self, rows: int, first: int, last: int) -> int:
+        old_first, old_last = self._extent or (first, last)
+        first, last = self._extent = min(first, old_first), max(last, old_last)
+        old_shift = self._shift
+        while (last >> self._shift) - (first >> self._shift) >= _SLICES:
+            self._shift += 1
+        moves = ((np.arange(_SLICES) + (old_first >> old_shift)) >> self._shift - old_shift) - (first >> self._shift)
+        if rows > len(self._counts) or (moves != np.arange(_SLICES)).any():
+            self._counts, self._totals = (_moved(old, rows, moves) for old in (self._counts, self._totals))
+        return first
+
+
+def _moved(old: Array, rows: int, moves: Array) -> Array:
+    new = np.zeros((max(rows, len(old)), _SLICES), np.int64)
+    np.add.at(new[: len(old)].T, np.minimum(moves, _SLICES - 1), old.T)
+    return new

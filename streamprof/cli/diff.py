@@ -1,0 +1,51 @@
+"""`streamprof diff`."""
+
+import re
+from typing import Annotated
+
+import anyio
+import typer
+
+import streamprof
+from streamprof.analysis.names import short_name
+from streamprof.cli.messages import say
+from streamprof.cli.reading import Json, Top, print_json, report_on
+
+REGRESSED = 3
+
+
+def _fraction(text: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d+)? ?%", text):
+        raise streamprof.SettingsError(f"--fail-above needs a percentage, such as 5%, not {text!r}")
+    return float(text[:-1]) / 100
+
+
+def diff(
+    before: Annotated[str, typer.Argument(help="The baseline: a recording, a Kineto trace or a folder.")],
+    after: Annotated[str, typer.Argument(help="What to compare with it.")],
+    fail_above: Annotated[
+        str | None, typer.Option(metavar="5%", help=f"Exit with {REGRESSED} if anything is slower by more than this.")
+    ] = None,
+    json: Json = False,
+    top: Top = 10,
+) -> None:
+    """Show what got slower or faster, by kernel and by range."""
+    limit = None if fail_above is None else _fraction(fail_above)
+    reports = [anyio.run(report_on, [source]) for source in (before, after)]
+    result = streamprof.diff(*reports)
+    if json:
+        print_json(result)
+    else:
+        from rich.console import Console
+
+        from streamprof.analysis.text import render_diff
+
+        Console().print(render_diff(result, top))
+    if limit is None:
+        return
+    for source, report in zip((before, after), reports, strict=True):
+        if not report.kernels:
+            raise streamprof.RecordingError(f"{source} has no kernels, so nothing can be said to have passed")
+    for table, change in (regressions := result.regressions(limit)):
+        say(f"slower by {change.change:.1%}: {table} {short_name(change.name)[:100]}")
+    raise typer.Exit(REGRESSED if regressions else 0)

@@ -1,0 +1,46 @@
+"""`streamprof tail`."""
+
+import sys
+
+import anyio
+
+from streamprof.cli.reading import (
+    Device,
+    Kinds,
+    MinDuration,
+    Name,
+    Pid,
+    Since,
+    Sources,
+    Stream,
+    Until,
+    as_json,
+    reading,
+    selection,
+)
+
+
+def tail(
+    sources: Sources,
+    kind: Kinds = None,
+    name: Name = None,
+    pid: Pid = None,
+    device: Device = None,
+    stream: Stream = None,
+    min_duration: MinDuration = None,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Print one JSON object a line, for each event."""
+
+    async def follow() -> None:
+        kinds, conditions = await selection(
+            sources, kind, min_duration, since, until, name=name, pid=pid, device=device, stream=stream
+        )
+        async with reading(sources) as profiler:
+            async for batch in profiler.batches(*([*kinds, "loss"] if kinds else []), **conditions):
+                for part in batch.split(1000):
+                    sys.stdout.buffer.write(b"".join(as_json(event) + b"\n" for event in part))
+                sys.stdout.flush()
+
+    anyio.run(follow)

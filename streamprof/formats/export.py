@@ -1,0 +1,100 @@
+"""Writes exports so that they appear whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+import numpy as np
+
+from streamprof.formats.base import Writer
+from streamprof.formats.kineto.writer import KinetoWriter
+from streamprof.formats.parquet import ParquetWriter
+from streamprof.formats.perfetto import PerfettoWriter
+from streamprof.formats.recording_writer import RecordingWriter, already_exists
+from streamprof.model.batch import Batch
+from streamprof.model.errors import RecordingError
+from streamprof.model.events import Event, Process
+
+EXTENSIONS = (".arrows", ".json", ".json.gz", ".pftrace", ".parquet")
+RANK = "{rank}"
+
+
+def writer_for(name: str, file: BinaryIO) -> Writer:
+    """The name must end in one of `EXTENSIONS`."""
+    name = name.lower()
+    if name.endswith((".json", ".json.gz")):
+        return KinetoWriter(file, gzipped=name.endswith(".gz"))
+    if name.endswith(".arrows"):
+        return RecordingWriter(file)
+    return PerfettoWriter(file) if name.endswith(".pftrace") else ParquetWriter(file)
+
+
+class Export:
+    """One file or, if the path has "{rank}" in it, one for each rank. Each is written under a hidden name."""
+
+    def __init__(self, path: str, *, overwrite: bool, is_input: Callable[[str], bool]) -> None:
+        if not path.lower().endswith(EXTENSIONS):
+            raise RecordingError(f"cannot export to {path}: the name must end in {', '.join(EXTENSIONS)}")
+        self._path = path
+        self._overwrite = overwrite
+        self._is_input = is_input
+        self._parts: dict[str, tuple[str, Writer]] = {}
+        self._ranks: dict[int, int] = {}
+        if RANK not in path:
+            self._part(path)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self._parts)
+
+    def write(self, batches: Sequence[Batch[Event]]) -> None:
+        if RANK not in self._path:
+            return self._part(self._path).write(batches)
+        processes = (event for batch in batches if batch.type is Process for event in batch)
+        self._ranks |= {process.pid: max(process.rank, 0) for process in processes if isinstance(process, Process)}
+        for rank in set(self._ranks.values()) or {0}:
+            # What belongs to no known process, such as a GPU's counters, goes with the first rank.
+            others = [pid for pid, its_rank in self._ranks.items() if its_rank != rank]
+            own = [pid for pid in self._ranks if pid not in others]
+            first = rank == min(self._ranks.values(), default=0)
+            parts = [
+                batch.where(~np.isin(batch["pid"], others) if first else np.isin(batch["pid"], own))
+                for batch in batches
+            ]
+            if parts := [part for part in parts if len(part)]:
+                self._part(self._path.replace(RANK, str(rank))).write(parts)
+        return None
+
+    def close(self) -> None:
+        for _, writer in self._parts.values():
+            writer.close()
+        for path in self._parts:
+            self._check(path)
+        for path, (hidden, _) in self._parts.items():
+            os.replace(hidden, path)
+
+    def abandon(self) -> None:
+        for hidden, writer in self._parts.values():
+            writer.abandon()
+            with suppress(FileNotFoundError):
+                os.unlink(hidden)
+
+    def _check(self, path: str) -> None:
+        if self._is_input(path):
+            raise RecordingError(f"cannot export to {path}, which is being read. Choose another name.")
+        if os.path.lexists(path) and not self._overwrite:
+            raise already_exists(path)
+
+    def _part(self, path: str) -> Writer:
+        if path not in self._parts:
+            self._check(path)
+            hidden = os.path.join(os.path.dirname(path), f".streamprof-{secrets.token_hex(8)}.part")
+            file = open(hidden, "xb")  # noqa: SIM115
+            try:
+                self._parts[path] = hidden, writer_for(path, file)
+            except BaseException:
+                os.unlink(hidden)
+                raise
+        return self._parts[path][1]

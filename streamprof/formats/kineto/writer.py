@@ -1,0 +1,169 @@
+"""Writes Kineto-style JSON, which Perfetto, chrome://tracing and HolisticTraceAnalysis read."""
+
+import gzip
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, BinaryIO
+
+import msgspec
+
+from streamprof.model.batch import Batch
+from streamprof.model.columns import fields_of
+from streamprof.model.events import ApiCall, Event, GpuWork, Kernel, Memcpy, Memset, Process, Range, Sample
+
+_CATEGORIES: dict[type[Event], str] = {Kernel: "kernel", Memcpy: "gpu_memcpy", Memset: "gpu_memset"}
+# These stand in the event itself.
+_NOT_REPEATED = ("name", "start_ns", "end_ns")
+_DAY_NS = 86_400 * 10**9
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def _microseconds(ns: int) -> Decimal:
+    return Decimal(ns).scaleb(-3)
+
+
+class KinetoWriter:
+    """Each event also keeps its own fields, under args.streamprof, so that reading the file back loses nothing."""
+
+    def __init__(self, file: BinaryIO, *, gzipped: bool) -> None:
+        self._file = file
+        self._output: Any = gzip.GzipFile("", "wb", 3, file, mtime=0) if gzipped else file
+        self._base: int | None = None
+        self._gpus: dict[str, tuple[int, int]] = {}
+        self._processes: dict[int, Process] = {}
+        self._separator = b"\n"
+        self._arrows = 0
+
+    def write(self, batches: Sequence[Batch[Event]]) -> None:
+        if self._base is None:
+            self._begin(batches)
+        for batch in batches:
+            for part in batch.split(4096):
+                self._append([entry for event in part for entry in self._entries(event)])
+
+    def close(self) -> None:
+        if self._base is None:
+            self._begin([])
+        names = {pid: f"{process.name} (pid {pid})" for pid, process in self._processes.items()}
+        names |= {track: f"GPU {device} ({uuid})" for uuid, (track, device) in self._gpus.items()}
+        self._append(
+            [
+                {"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": name}}
+                for pid, name in names.items()
+            ]
+        )
+        self._output.write(b"\n]}\n")
+        self._output.close()
+        self._file.close()
+
+    def abandon(self) -> None:
+        for closable in (self._output, self._file):
+            with suppress(OSError, ValueError):
+                closable.close()
+
+    def _begin(self, batches: Sequence[Batch[Event]]) -> None:
+        # Viewers hold times as floats, which keep nanoseconds only near the base. It is a day or more before the
+        # first event, so that no earlier one that comes later falls on 0, which means untimed.
+        first = min((span[0] for batch in batches if (span := batch.span())), default=0)
+        self._base = max(first // _DAY_NS - 1, 0) * _DAY_NS
+        processes = [
+            event for batch in batches if batch.type is Process for event in batch if isinstance(event, Process)
+        ]
+        ranked = {process.rank: process for process in processes if process.rank >= 0}
+        only = next(iter(ranked.values())) if len(ranked) == 1 else Process(rank=0, world_size=1)
+        gpus = {gpu.device: gpu.name for process in processes for gpu in process.gpus}
+        # HolisticTraceAnalysis finds the rank by its spelling, space included.
+        self._output.write(
+            b'{\n"schemaVersion": 1,\n"distributedInfo": {"rank": %d, "world_size": %d},\n"deviceProperties": %s,\n'
+            b'"displayTimeUnit": "ms",\n"baseTimeNanoseconds": %d,\n"traceEvents": ['
+            % (only.rank, only.world_size, _encode([{"id": id, "name": name} for id, name in gpus.items()]), self._base)
+        )
+
+    def _append(self, entries: list[dict[str, Any]]) -> None:
+        if entries:
+            self._output.write(self._separator + b",\n".join(map(_encode, entries)))
+            self._separator = b",\n"
+
+    def _track_of(self, uuid: str, device: int) -> int:
+        """Kineto gives a GPU's events its number as their pid. Two GPUs that share a number must not share that."""
+        if uuid not in self._gpus:
+            taken = {track for track, _ in self._gpus.values()}
+            self._gpus[uuid] = (device if device not in taken else -2 - len(taken)), device
+        return self._gpus[uuid][0]
+
+    def _entries(self, event: Event) -> Iterator[dict[str, Any]]:
+        assert self._base is not None
+        own: dict[str, Any] = {"kind": event.kind} | {
+            field.name: value
+            for field in fields_of(type(event))
+            if field.name not in _NOT_REPEATED and (value := getattr(event, field.name)) != field.default
+        }
+        if own.get("launch_ns"):
+            own["launch_ns"] -= self._base
+        start = _microseconds(event.start_ns - self._base if event.timed else 0)
+        entry: dict[str, Any] = {"ph": "X", "cat": f"streamprof_{event.kind}", "name": event.name, "pid": event.pid}
+        entry |= {"tid": getattr(event, "tid", 0), "ts": start, "dur": _microseconds(event.duration_ns)}
+        args: dict[str, Any] = {}
+        if isinstance(event, GpuWork):
+            entry |= {
+                "cat": _CATEGORIES[type(event)],
+                "pid": self._track_of(event.gpu, event.device),
+                "tid": event.stream,
+            }
+            args = _gpu_args(event)
+            if event.timed and event.launch_ns:
+                yield from self._arrow(event, entry)
+        elif isinstance(event, ApiCall) and event.phase != "enter":
+            entry["cat"] = "cuda_driver" if event.domain == "driver" else "cuda_runtime"
+            args = {"correlation": event.correlation_id}
+        elif isinstance(event, Range):
+            entry["cat"] = "cpu_op" if event.form == "operator" else "user_annotation"
+        else:
+            # Instants, since these would not nest among a thread's slices. They keep their dur for the way back.
+            entry |= {"ph": "i", "s": "t"}
+            if isinstance(event, Process):
+                self._processes[event.pid] = event
+            if isinstance(event, Sample):
+                track = self._track_of(event.gpu, event.device)
+                yield {
+                    "ph": "C",
+                    "name": event.name,
+                    "pid": track,
+                    "ts": start,
+                    "args": {event.unit or "value": event.value},
+                }
+        # An untimed event would be drawn at the base, days before the rest, so viewers are told it is metadata.
+        yield (
+            entry
+            | {"args": args | {"streamprof": own}}
+            | ({} if event.timed else {"ph": "M", "cat": "streamprof_untimed"})
+        )
+
+    def _arrow(self, work: GpuWork, entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """One for each piece of work, since a graph's nodes share a launch."""
+        assert self._base is not None
+        self._arrows += 1
+        flow = {"id": self._arrows, "cat": "ac2g", "name": "ac2g"}
+        yield {"ph": "s", "pid": work.pid, "tid": work.tid, "ts": _microseconds(work.launch_ns - self._base), **flow}
+        yield {"ph": "f", "pid": entry["pid"], "tid": entry["tid"], "ts": entry["ts"], "bp": "e", **flow}
+
+
+def _gpu_args(work: GpuWork) -> dict[str, Any]:
+    args: dict[str, Any] = {"device": work.device, "context": work.context, "stream": work.stream}
+    args["correlation"] = work.correlation_id
+    if isinstance(work, Kernel):
+        shared = work.static_shared_bytes + work.dynamic_shared_bytes
+        args |= {
+            "registers per thread": work.registers,
+            "shared memory": shared,
+            "grid": work.grid,
+            "block": work.block,
+        }
+    elif isinstance(work, Memcpy | Memset):
+        args |= {
+            "bytes": work.bytes,
+            "memory bandwidth (GB/s)": work.bytes / work.duration_ns if work.duration_ns else 0,
+        }
+    return args

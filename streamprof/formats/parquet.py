@@ -1,0 +1,77 @@
+"""Parquet, in the layout of a recording."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+import pyarrow.parquet as pq
+
+from streamprof.formats.base import Reader
+from streamprof.formats.layout import ARROW_ERRORS, TableBuilder, check_version, from_table, schema
+from streamprof.model.batch import Batch
+from streamprof.model.errors import RecordingError
+from streamprof.model.events import Event
+
+_ROW_GROUP = 131_072
+_STEADILY_RISING = ("start_ns", "end_ns", "launch_ns", "correlation_id")
+
+
+class ParquetWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._waiting: list[Batch[Event]] = []
+        self._writer = pq.ParquetWriter(
+            file,
+            schema(),
+            compression="zstd",
+            use_dictionary=[name for name in schema().names if name not in _STEADILY_RISING],
+            column_encoding=dict.fromkeys(_STEADILY_RISING, "DELTA_BINARY_PACKED"),
+        )
+
+    def write(self, batches: Sequence[Batch[Event]]) -> None:
+        self._waiting += batches
+        if sum(map(len, self._waiting)) >= _ROW_GROUP:
+            self._write_group()
+
+    def close(self) -> None:
+        self._write_group()
+        self._writer.close()
+        self._file.close()
+
+    def abandon(self) -> None:
+        for closable in (self._writer, self._file):
+            with suppress(*ARROW_ERRORS):
+                closable.close()
+
+    def _write_group(self) -> None:
+        if self._waiting:
+            self._writer.write_batch(TableBuilder().build(self._waiting))
+            self._waiting = []
+
+
+class ParquetReader(Reader):
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        try:
+            self._file = pq.ParquetFile(path)
+        except ARROW_ERRORS as error:
+            raise RecordingError(f"{path} is cut off or damaged: Parquet cannot be read without its end") from error
+        try:
+            check_version(path, self._file.schema_arrow)
+        except RecordingError:
+            self.close()
+            raise
+
+    def __iter__(self) -> Iterator[Batch[Event]]:
+        events = 0
+        try:
+            for stored in self._file.iter_batches(use_threads=False):
+                yield from from_table(stored)
+                events += stored.num_rows
+                self.bytes_read = os.path.getsize(self.path) * events // self._file.metadata.num_rows
+        except ARROW_ERRORS as error:
+            raise RecordingError(f"{self.path} is damaged after its first {events:,} events: {error}") from error
+
+    def close(self) -> None:
+        self._file.close()

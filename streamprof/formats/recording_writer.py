@@ -1,0 +1,143 @@
+"""Writes recordings: one file, or a folder of them under a cap on disk use."""
+
+import errno
+import os
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from streamprof.formats.layout import TableBuilder, schema
+from streamprof.model.batch import Batch
+from streamprof.model.errors import RecordingError
+from streamprof.model.events import Event, Process
+
+_SEGMENTS = 8
+_SEGMENT_NAME = re.compile(r"\d{8}\.arrows")
+_ENDED_KEPT = 16
+SMALLEST_CAP = 1_000_000
+
+
+def already_exists(path: str) -> RecordingError:
+    return RecordingError(
+        f"{path} already exists. Choose another name, or replace it with --overwrite (overwrite=True)."
+    )
+
+
+class RecordingWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._builder = TableBuilder()
+        options = pa.ipc.IpcWriteOptions(compression="zstd", emit_dictionary_deltas=True, use_threads=False)
+        try:
+            self._stream = pa.ipc.new_stream(file, schema(), options=options)
+            # An empty batch puts the schema on disk, so the file opens whatever happens next.
+            self._append(pa.RecordBatch.from_pylist([], schema()))
+        except BaseException:
+            self.abandon()
+            raise
+
+    @property
+    def size(self) -> int:
+        return self._file.tell()
+
+    def write(self, batches: Sequence[Batch[Event]]) -> None:
+        """Appends the batches as one Arrow record batch, and hands it to the operating system."""
+        self._append(self._builder.build(batches))
+
+    def close(self) -> None:
+        """Ends the stream with the marker that shows it to be whole."""
+        self._stream.close()
+        self._file.close()
+
+    def abandon(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+    def _append(self, batch: pa.RecordBatch) -> None:
+        self._stream.write_batch(batch)
+        self._file.flush()
+
+
+def _split_by_time(batches: Sequence[Batch[Event]], rows: int) -> Iterator[Sequence[Batch[Event]]]:
+    """Pieces of at most this many events, oldest first, so that what is deleted first is the oldest of every kind."""
+    if sum(map(len, batches)) <= rows:
+        yield batches
+        return
+    order = np.argsort(np.concatenate([batch["start_ns"] for batch in batches]), kind="stable")
+    offsets = np.cumsum([0, *map(len, batches)])
+    for first in range(0, len(order), rows):
+        piece = np.sort(order[first : first + rows])
+        parts = np.split(piece, np.searchsorted(piece, offsets[1:-1]))
+        yield [batch.select(part - at) for batch, part, at in zip(batches, parts, offsets, strict=False) if len(part)]
+
+
+class RotatingWriter:
+    """A folder of numbered recordings, each of which opens alone. The oldest are deleted to stay under the cap."""
+
+    def __init__(self, folder: str, max_bytes: int, overwrite: bool) -> None:
+        os.makedirs(folder, exist_ok=overwrite)
+        for name in filter(_SEGMENT_NAME.fullmatch, os.listdir(folder)):
+            os.unlink(os.path.join(folder, name))
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._finished: deque[tuple[str, int]] = deque()
+        self._processes: dict[tuple[str, int], Process] = {}
+        self._number = 0
+        self._begin_segment()
+
+    def write(self, batches: Sequence[Batch[Event]]) -> None:
+        # Even at 100 bytes an event, no one write passes a segment's share.
+        for piece in _split_by_time(batches, self._max_bytes // _SEGMENTS // 100):
+            if self._segment.size >= self._max_bytes // _SEGMENTS:
+                self._segment.close()
+                self._finished.append((self._path, os.path.getsize(self._path)))
+                self._begin_segment()
+            self._segment.write(piece)
+            for process in (event for batch in piece if batch.type is Process for event in batch):
+                assert isinstance(process, Process)
+                self._processes[process.host, process.pid] = process
+
+    def close(self) -> None:
+        self._segment.close()
+
+    def abandon(self) -> None:
+        self._segment.abandon()
+
+    def _begin_segment(self) -> None:
+        room_needed = 2 * self._max_bytes // _SEGMENTS
+        while self._finished and sum(size for _, size in self._finished) + room_needed > self._max_bytes:
+            with suppress(FileNotFoundError):
+                os.unlink(self._finished.popleft()[0])
+        self._number += 1
+        self._path = os.path.join(self._folder, f"{self._number:08}.arrows")
+        self._segment = RecordingWriter(open(self._path, "xb"))  # noqa: SIM115
+        for key in [key for key, process in self._processes.items() if process.state != "running"][:-_ENDED_KEPT]:
+            del self._processes[key]
+        if self._processes:
+            self._segment.write([Batch.of(list(self._processes.values()))])
+
+
+def create_recording(
+    path: str, *, overwrite: bool = False, max_bytes: int | None = None
+) -> RecordingWriter | RotatingWriter:
+    if not path.lower().endswith(".arrows"):
+        raise RecordingError(f"cannot record to {path}: a recording's name must end in .arrows")
+    if max_bytes is not None and max_bytes < SMALLEST_CAP:
+        raise RecordingError(f"the cap on a recording must be at least {SMALLEST_CAP:,} bytes, not {max_bytes:,}")
+    try:
+        if max_bytes is None:
+            return RecordingWriter(open(path, "wb" if overwrite else "xb"))
+        if not os.path.isdir(os.path.dirname(path) or "."):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        if overwrite and os.path.isfile(path):
+            os.unlink(path)
+        return RotatingWriter(path, int(max_bytes), overwrite)
+    except FileExistsError:
+        raise already_exists(path) from None
+    except OSError as error:
+        raise RecordingError(f"cannot record to {path}: {error.strerror or error}") from error

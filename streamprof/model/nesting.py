@@ -1,0 +1,44 @@
+"""Which of a thread's intervals is innermost at a time."""
+
+import numpy as np
+
+from streamprof.model.columns import Array
+
+
+class Nesting:
+    """Of the intervals that hold a time, the innermost is the one that started last. They need not nest properly."""
+
+    def __init__(self, starts: Array, ends: Array) -> None:
+        self._order = np.lexsort((-ends, starts))
+        self._starts = starts[self._order]
+        # One more at the end, which index -1 reaches: it holds every time, and stands for none.
+        self._ends = np.append(ends[self._order], np.iinfo(np.int64).max)
+        self._rows = np.append(self._order, -1)
+        # For each interval, the nearest before it that ends no sooner. Following links doubles the distance each round.
+        self._outer = np.append(np.arange(-1, len(starts) - 1), -1)
+        looking = np.arange(len(starts))
+        while len(looking := looking[self._ends[self._outer[looking]] < self._ends[looking]]):
+            self._outer[looking] = self._outer[self._outer[looking]]
+
+    def at(self, times: Array) -> Array:
+        """For each time, the row of the innermost interval with start <= time < end, or -1."""
+        found = np.searchsorted(self._starts, times, "right") - 1
+        looking = np.arange(len(times))
+        while len(looking := looking[self._ends[found[looking]] <= times[looking]]):
+            found[looking] = self._outer[found[looking]]
+        rows: Array = self._rows[found]
+        return rows
+
+    def parents(self) -> Array:
+        """For each row, the row of the innermost other interval that holds it whole, or -1."""
+        parents = np.empty(len(self._order), np.int64)
+        parents[self._order] = self._rows[self._outer[:-1]]
+        return parents
+
+    def depths(self) -> Array:
+        """For each row, the length of its line of parents."""
+        above = np.append(self.parents(), -1)
+        depths = (above >= 0).astype(np.int64)
+        while (above >= 0).any():
+            depths, above = depths + depths[above], above[above]
+        return depths[:-1]

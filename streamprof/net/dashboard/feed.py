@@ -1,0 +1,169 @@
+"""The subscriber behind the dashboard, and what it knows."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+import anyio
+
+from streamprof.analyzer import Analyzer
+from streamprof.formats.files import Files
+from streamprof.hub.history import History
+from streamprof.hub.hub import Hub
+from streamprof.hub.threads import in_thread
+from streamprof.hub.tracks import Tracks
+from streamprof.model.batch import Batch
+from streamprof.model.errors import ServeError
+from streamprof.model.events import Event, GpuWork, Loss, Pending, Process
+from streamprof.model.filters import Filter
+from streamprof.model.source import Source
+from streamprof.net.dashboard.questions import Span, Unanswerable
+
+SMALLEST_HISTORY = 4_000_000
+
+_INTERVAL = 0.05
+_BUFFER = 2_000_000
+_RATE_SECONDS = 2.0
+_MAX_GAPS = 1000
+# Pending events come four times a second while they are true.
+_PENDING_LASTS_NS = 600_000_000
+# The share of the cap for a span that is read back from the recording.
+_FOR_READING_BACK = 0.2
+
+
+class Feed:
+    def __init__(
+        self, hub: Hub, source: Source, analyzer: Analyzer, archive: Callable[[], Sequence[str]], max_bytes: int
+    ) -> None:
+        """`archive` gives the files that hold the stream's past, if there are any."""
+        if max_bytes < SMALLEST_HISTORY:
+            raise ServeError(f"the history needs at least {SMALLEST_HISTORY:,} bytes, not {max_bytes:,}")
+        self.hub, self.source, self.analyzer, self.archive = hub, source, analyzer, archive
+        self.history = History(round(max_bytes * (1 - _FOR_READING_BACK)))
+        self.tracks = Tracks()
+        self.gaps: deque[tuple[int, int]] = deque(maxlen=_MAX_GAPS)
+        self.events = 0
+        self.lag_ns: int | None = None
+        self.ended = False
+        self.quick, self.slow = anyio.CapacityLimiter(2), anyio.CapacityLimiter(1)
+        """For the threads of queries whose cost follows the screen, and of those whose cost follows the data."""
+        self._mailbox = hub.subscribe(Filter(), _BUFFER, stage="dashboard")
+        self._pending: dict[tuple[int, int, bool], Pending] = {}
+        self._arrivals: deque[tuple[float, int]] = deque()
+        self._began = time.monotonic()
+        self._read_back_bytes = round(max_bytes * _FOR_READING_BACK)
+        self._read_back: tuple[int, int, History] | None = None
+        self._reading_back = threading.Lock()
+
+    async def run(self) -> None:
+        try:
+            while batches := await self.hub.gather(self._mailbox, _INTERVAL):
+                await in_thread(self._store, batches)
+                self._note(batches)
+        finally:
+            self.ended = True
+            self.close()
+
+    def close(self) -> None:
+        self._mailbox.close()
+
+    @property
+    def lost(self) -> int:
+        return self.hub.lost + self._mailbox.lost
+
+    @property
+    def origin(self) -> int:
+        return self.hub.origin_ns or 0
+
+    @property
+    def moving(self) -> bool:
+        return self.source.mode != "file" and not self.ended
+
+    @property
+    def extent(self) -> tuple[int, int] | None:
+        """From the first event to the last or, while the source moves, to now."""
+        extent = self.history.extent
+        return (extent[0], max(extent[1], time.time_ns())) if extent and self.moving else extent
+
+    @property
+    def rate(self) -> float:
+        """Events a second: lately while the source moves, and on average once it does not."""
+        if self.moving:
+            now = time.monotonic()
+            recent = sum(count for when, count in self._arrivals if when >= now - _RATE_SECONDS)
+            return recent / min(max(now - self._began, _INTERVAL), _RATE_SECONDS)
+        start, end = self.extent or (0, 0)
+        return self.events * 1e9 / (end - start) if end > start else 0.0
+
+    def pending(self) -> list[Pending]:
+        """What is overdue now or, once the source has ended, was as it ended. The oldest first."""
+        now = (self.extent or (0, 0))[1]
+        self._pending = {key: event for key, event in self._pending.items() if event.end_ns >= now - _PENDING_LASTS_NS}
+        return sorted(self._pending.values(), key=lambda event: event.start_ns)
+
+    def absolute(self, span: Span | None) -> tuple[int, int]:
+        if span is None:
+            return self.extent or (0, 0)
+        return self.origin + round(min(span)), self.origin + round(max(span))
+
+    def batches(self, start: int, end: int) -> Iterator[Batch[Event]]:
+        """The processes, then at least every timed event that touches a span. It blocks."""
+        if processes := list(self.hub.processes.copy().values()):
+            yield Batch.of(processes)
+        if self.history.holds(start, end):
+            yield from (batch for leaf in self.history.leaves(start, end) for batch in leaf.batches())
+            return
+        if not (paths := self.archive()):
+            raise Unanswerable("Part of this span is no longer in memory. Choose a later one, or run with --record.")
+        files = Files(paths, (start, end))
+        try:
+            yield from (batch for batch in files if batch and batch.type is not Process)
+        finally:
+            files.close()
+
+    def in_detail(self, start: int, end: int) -> History:
+        """A history that has every event of a span, read back from the recording if need be. It blocks."""
+        if self.history.holds(start, end) or not self.archive():
+            return self.history
+        with self._reading_back:
+            if not (self._read_back and self._read_back[0] <= start and end <= self._read_back[1]):
+                # With room to pan.
+                since, until = start - (end - start) // 2 - 10**7, end + (end - start) // 2 + 10**7
+                touching, history = Filter(since_ns=since, until_ns=until), History(self._read_back_bytes)
+                self._read_back = None
+                for batch in self.batches(since, until):
+                    history.add([part] if (part := touching.apply(batch)) else [])
+                # A rotating recording may have lost the span too.
+                self._read_back = since, until, history if history.extent else self.history
+            return self._read_back[2]
+
+    def _store(self, batches: list[Batch[Event]]) -> None:
+        self.history.add(batches)
+        for batch in batches:
+            self.tracks.add(batch)
+
+    def _note(self, batches: list[Batch[Event]]) -> None:
+        count = 0
+        for batch in batches:
+            if batch.type is Loss:
+                self.gaps.extend((loss.start_ns, loss.end_ns) for loss in batch)
+            elif batch.type is Pending:
+                self._pending |= {(p.pid, p.tid, p.what == "call"): p for p in batch if isinstance(p, Pending)}
+            elif batch.type is not Process:
+                count += len(batch)
+        for batch in batches:
+            self._resolve_pending(batch)
+        if ends := [span[1] for batch in batches if issubclass(batch.type, GpuWork) and (span := batch.span())]:
+            self.lag_ns = max(time.time_ns() - max(ends), 0)
+        self.events += count
+        self._arrivals.append((now := time.monotonic(), count))
+        while self._arrivals[0][0] < now - _RATE_SECONDS:
+            self._arrivals.popleft()
+
+    def _resolve_pending(self, batch: Batch[Event]) -> None:
+        for key, event in list(self._pending.items()):
+            if batch.kind == ("api" if event.what == "call" else event.what):
+                same = (batch["pid"] == event.pid) & (batch["correlation_id"] == event.correlation_id)
+                if (same & (batch["end_ns"] >= event.end_ns - 10**8)).any():
+                    del self._pending[key]

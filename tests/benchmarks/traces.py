@@ -1,0 +1,68 @@
+"""Reading a large Kineto trace, side by side with HolisticTraceAnalysis.
+
+    python tests/benchmarks/traces.py TRACE.json.gz
+
+The trace, which must be one that torch.profiler wrote with an event on each few lines, is repeated end to end to pass
+200 MB. Each tool runs in a process of its own, from its start; the best of three counts.
+"""
+
+import gzip
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+STREAMPROF = [sys.executable, "-P", "-m", "streamprof"]
+HTA = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
+"""
+
+
+def repeat(text, times, folder):
+    """Writes the trace with its events repeated, each time later and with other ids, but spelt as they were."""
+    start = text.index("[", text.index('"traceEvents"')) + 1
+    end = text.rindex("]", 0, text.index('"traceName"', start))
+    stamps = [int(stamp) for stamp in re.findall(r'"ts": (\d+)', text)]
+    steps = {"ts": max(stamps) - min(stamps) + 1000, "correlation": 10**6, "id": 10**6}
+    folder.mkdir()
+    with open(folder / "trace.json", "w") as file:
+        file.write(text[:start])
+        for n in range(times):
+            shifted = re.sub(
+                r'"(ts|correlation|id)": (\d+)',
+                lambda m, n=n: f'"{m[1]}": {int(m[2]) + n * steps[m[1]]}',
+                text[start:end],
+            )
+            file.write("," * (n > 0) + shifted)
+        file.write(text[end:])
+    return folder
+
+
+def cost(*command):
+    """Seconds and peak bytes."""
+    runs = []
+    for _ in range(3):
+        began = time.perf_counter()
+        # Through GNU time, or the peak would start from this process's.
+        timed = ["/usr/bin/time", "-f", "%M", *map(os.fspath, command)]
+        done = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
+        runs.append((time.perf_counter() - began, int(done.stderr.split()[-1]) * 1024))
+    return min(runs)
+
+
+if __name__ == "__main__":
+    with gzip.open(sys.argv[1], "rt") as source, tempfile.TemporaryDirectory() as scratch:
+        text = source.read()
+        tenth = -(-20_000_000 // len(text))
+        small, large = (repeat(text, times, Path(scratch) / str(times)) for times in (tenth, tenth * 10))
+        size = (large / "trace.json").stat().st_size
+        ours, theirs = cost(*STREAMPROF, "report", large), cost(sys.executable, "-c", HTA, large)
+        print(f"{size / 1e6:.0f} MB: streamprof {ours[0]:.1f} s and {ours[1] / 1e6:.0f} MB", end="; ")
+        print(f"HolisticTraceAnalysis {theirs[0]:.1f} s and {theirs[1] / 1e6:.0f} MB")
+        print(f"{theirs[0] / ours[0]:.1f}x as fast, in {ours[1] / theirs[1]:.2f} of the memory")
+        print(f"ten times the events take {ours[0] / cost(*STREAMPROF, 'report', small)[0]:.1f}x the time")

@@ -1,0 +1,143 @@
+"""Exports of a real GPU recording, as outside readers see them."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import anyio
+import duckdb
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+from strategies import any_event
+from support import STREAMPROF, TRAIN, cli, exported, read_all, report_on, shared, write_recording
+
+from streamprof import GpuWork, Kernel, Loss, RecordingError
+
+EPOCH = 1_700_000_000_000_000_000
+
+HTA = """
+import json, sys
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir=sys.argv[1])
+kernel = analysis.t.symbol_table.get_sym_id_map()["kernel"]
+print(json.dumps({rank: int((analysis.t.get_trace(rank)["cat"] == kernel).sum()) for rank in analysis.t.get_ranks()}))
+"""
+
+
+def kernels_seen_by_hta(folder):
+    done = subprocess.run([sys.executable, "-c", HTA, folder], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+async def test_holistic_trace_analysis_finds_the_kernels_and_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("HTA_DISABLE_NS_ROUNDING", "1")
+    events = await read_all(TRAIN)
+    for rank in (3, 5):
+        own = [replace(e, pid=rank, rank=rank) if e.kind == "process" else replace(e, pid=rank) for e in events]
+        write_recording(tmp_path / f"{rank}.arrows", own)
+    (tmp_path / "out").mkdir()
+    await exported(tmp_path, tmp_path / "out/rank{rank}.json")
+    assert kernels_seen_by_hta(tmp_path / "out") == dict.fromkeys("35", sum(event.kind == "kernel" for event in events))
+
+
+async def test_json_has_an_arrow_from_each_launch_to_its_work(tmp_path):
+    (path,) = await exported(TRAIN, tmp_path / "a.json")
+    entries = json.loads(Path(path).read_text())["traceEvents"]
+    places = {(e["pid"], e["tid"], e["ts"]): e["args"].get("correlation") for e in entries if e["ph"] == "X"}
+    ends = {(e["ph"], e["id"]): places[e["pid"], e["tid"], e["ts"]] for e in entries if e["ph"] in "sf"}
+    assert len(ends) == 2 * len(await read_all(TRAIN, GpuWork))
+    assert all(ends["s", id] == correlation for (_, id), correlation in ends.items())
+
+
+async def test_perfettos_own_protos_parse_the_trace(tmp_path):
+    (path,) = await exported(TRAIN, tmp_path / "a.pftrace")
+    names, tracks, opened, slices = {}, set(), {}, Counter()
+    for packet in Trace.FromString(Path(path).read_bytes()).packet:
+        names |= {entry.iid: entry.name for entry in packet.interned_data.event_names}
+        tracks.add(packet.track_descriptor.uuid)
+        event = packet.track_event
+        assert event.track_uuid in tracks
+        if event.type == TrackEvent.TYPE_SLICE_BEGIN:
+            opened[event.track_uuid] = event.categories[0], names[event.name_iid], packet.timestamp
+        elif event.type == TrackEvent.TYPE_SLICE_END:
+            slices[(*opened.pop(event.track_uuid), packet.timestamp)] += 1
+    expected = await read_all(TRAIN, "kernel", "memcpy", "memset", "api", "range")
+    assert slices == Counter((e.kind, e.name, e.start_ns, e.end_ns) for e in expected if e.duration_ns)
+
+
+async def test_duckdb_and_polars_give_our_totals(tmp_path):
+    (path,) = await exported(TRAIN, tmp_path / "a.parquet")
+    ours = {row.name: row.total_ns for row in (await report_on(TRAIN)).kernels}
+    query = "select name, sum(end_ns - start_ns) from read_parquet(?) where kind = 'kernel' group by name"
+    assert dict(duckdb.execute(query, [path]).fetchall()) == ours
+    kernels = pl.read_parquet(path).filter(pl.col("kind") == "kernel")
+    assert dict(kernels.group_by("name").agg((pl.col("end_ns") - pl.col("start_ns")).sum()).iter_rows()) == ours
+
+
+@settings(max_examples=15)
+@given(st.lists(any_event, min_size=1, max_size=5), st.sampled_from([".json", ".parquet"]))
+def test_every_field_survives_a_round_trip(events, extension):
+    events = [replace(event, start_ns=EPOCH + 101, end_ns=EPOCH + 301) for event in events]
+    events = [replace(event, launch_ns=EPOCH) if isinstance(event, GpuWork) else event for event in events]
+    with tempfile.TemporaryDirectory() as folder:
+        (path,) = anyio.run(exported, write_recording(Path(folder) / "a.arrows", events), f"{folder}/b{extension}")
+        assert sorted(map(repr, anyio.run(read_all, path))) == sorted(map(repr, events))
+
+
+@pytest.mark.parametrize("extension", [".arrows", ".json", ".parquet"])
+@pytest.mark.parametrize("name", ["awkward_names", "bad_times", "fractional_epoch"])
+async def test_awkward_inputs_survive(tmp_path, name, extension):
+    source = shared(f"inputs/{name}.json")
+    (path,) = await exported(source, tmp_path / f"a{extension}")
+    before, after = await report_on(source), await report_on(path)
+    assert (after.kernels, after.untimed, after.devices) == (before.kernels, before.untimed, before.devices)
+
+
+async def test_a_span_and_a_filter_keep_losses(tmp_path):
+    kernels = [Kernel(name, EPOCH + start, EPOCH + start + 500) for start in range(0, 9000, 1000) for name in "ab"]
+    source = write_recording(tmp_path / "a.arrows", [*kernels, Loss("queue", count=3)])
+    done = cli("export", source, "-o", tmp_path / "b.json", "--from", "2.2us", "--to", "4us", "--name", "B")
+    assert done.returncode == 0, done.stderr
+    assert [(k.name, k.start_ns - EPOCH) for k in await read_all(tmp_path / "b.json", Kernel)] == [
+        ("b", t) for t in (2000, 3000, 4000)
+    ]
+    assert (await report_on(tmp_path / "b.json")).lost == 3
+
+
+async def test_a_failed_export_leaves_no_half_file_and_harms_nothing(tmp_path):
+    good, bad, old = write_recording(tmp_path / "a.arrows", [Kernel()]), tmp_path / "bad.json", tmp_path / "old.json"
+    bad.write_text('{"traceEvents": [{"ph": ')
+    old.write_text("precious")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for source, target, overwrite, message in [
+        (bad, old, True, "cut off"),
+        (good, old, False, "already exists"),
+        (good, good, True, "being read"),
+        (good, tmp_path / "a.txt", False, "must end in"),
+        (good, tmp_path / "no/a.json", False, "No such file"),
+    ]:
+        with pytest.raises(RecordingError, match=message):
+            await exported(source, target, overwrite=overwrite)
+    for extension in (".json", ".parquet", ".pftrace", ".arrows"):
+        command = [
+            "sh",
+            "-c",
+            'ulimit -f 100; exec "$@"',
+            "sh",
+            *STREAMPROF,
+            "export",
+            TRAIN,
+            "-o",
+            tmp_path / f"b{extension}",
+        ]
+        (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+        assert "File too large" in line
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -1,0 +1,83 @@
+"""report, top, tail and diff."""
+
+import json
+import subprocess
+
+import pytest
+from rich.cells import cell_len
+from support import DECODE, FRAME_LOOP, STREAMPROF, cli, report_on, shared, write_recording
+
+from streamprof import Kernel, Range
+
+
+async def test_report_as_json():
+    assert json.loads(cli("report", FRAME_LOOP, "--json").stdout) == json.loads(
+        json.dumps((await report_on(FRAME_LOOP)).to_dict())
+    )
+
+
+@pytest.mark.parametrize("width", [60, 80, 160])
+def test_tables_fit_the_terminal_and_names_can_be_told_apart(monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    lines = cli("report", shared("traces/nccl_rank0.json.gz"), "--top", 60).stdout.splitlines()
+    assert max(map(cell_len, lines)) <= width
+    first = next(number for number, line in enumerate(lines) if line.startswith("Kernels"))
+    assert len({line[: lines[first].index("Share")] for line in lines[first + 1 : first + 61]}) == 60
+
+
+@pytest.mark.parametrize("arguments", [["report"], ["top"], ["tail"], ["report", "--json"]])
+def test_awkward_names_stay_text(arguments, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    done = cli(*arguments, shared("inputs/awkward_names.json"))
+    assert "[bold red]tag[/]" in done.stdout
+    assert done.stdout.replace("\n", "").isprintable()
+
+
+def test_top_shows_each_window():
+    heads = [line for line in cli("top", FRAME_LOOP).stdout.splitlines() if "events," in line]
+    assert 4 <= len(heads) <= 7
+
+
+def test_tail_filters_and_ends_quietly_with_its_reader():
+    lines = cli("tail", FRAME_LOOP, "--kind", "kernel", "--min-duration", "1ms").stdout.splitlines()
+    assert lines
+    assert all(event["end_ns"] - event["start_ns"] >= 1e6 and event["grid"] for event in map(json.loads, lines))
+    done = subprocess.run(["sh", "-c", '"$@" | head -1', "sh", *STREAMPROF, "tail", DECODE], capture_output=True)
+    assert (len(done.stdout.splitlines()), done.stderr) == (1, b"")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tail", FRAME_LOOP, "--kind", "kernal"], "the kinds are"),
+        (["tail", FRAME_LOOP, "--from", "5"], "needs a number and a unit"),
+        (["diff", FRAME_LOOP, FRAME_LOOP, "--fail-above", "0.05"], "needs a percentage"),
+        (["report", "missing.json"], "No such file"),
+    ],
+)
+def test_a_mistake_is_one_line(arguments, message):
+    done = cli(*arguments)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout, message in line) == (1, "", True)
+
+
+def test_diff(tmp_path):
+    def run(name, repeats, **durations):
+        events = [Kernel(kernel, 1, 1 + ns) for kernel, ns in durations.items()] + [Range("step", 1, 5000)]
+        return write_recording(tmp_path / f"{name}.arrows", events * repeats)
+
+    before = run("before", 10, big=1000, tiny=1, gone=5)
+    after = run("after", 10, big=1040, tiny=2, new=5)
+    changes = json.loads(cli("diff", before, after, "--json").stdout)
+    assert [(row["name"], row["added_ns"]) for row in changes["kernels"]] == [
+        ("big", 400),
+        ("gone", -50),
+        ("new", 50),
+        ("tiny", 10),
+    ]
+    assert cli("diff", before, after, "--fail-above", "5%").returncode == 0
+    failed = cli("diff", before, after, "--fail-above", "3%")
+    assert (failed.returncode, "+4.0%" in failed.stdout, "kernel big" in failed.stderr) == (3, True, True)
+    assert cli("diff", before, run("longer", 30, big=1000, tiny=1, gone=5), "--fail-above", "1%").returncode == 0
+    assert cli("diff", before, run("replaced", 10, other=2000), "--fail-above", "5%").returncode == 3
+    assert "no kernels" in cli("diff", before, run("empty", 1), "--fail-above", "5%").stderr
