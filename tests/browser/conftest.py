@@ -21,5 +21,5 @@ async def page(browser):
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
     yield page
     await page.close()
-    expected = ("WebSocket connection to", "Failed to load resource: net::", "status of 401")
+    expected = ("WebSocket connection to", "Failed to load resource: net::", "status of 401", "status of 426")
     assert [error for error in errors if not any(text in error for text in expected)] == []

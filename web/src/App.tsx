@@ -1,54 +1,85 @@
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
+import { Headlines } from "./Headlines";
+import { useKeys, useReply } from "./hooks";
 import { Link, type LinkState } from "./link";
-import type { View } from "./protocol";
-import { Figures, Status } from "./Status";
-import { TotalsTable } from "./TotalsTable";
+import { OverviewPanel } from "./Overview";
+import type { Status } from "./protocol";
+import { Shortcuts } from "./Shortcuts";
+import { emptyText, explain, StatusBar } from "./StatusBar";
+import { useSession } from "./session";
+import { type Update, useViewState, type ViewState } from "./state";
 import { TimelinePanel } from "./timeline/TimelinePanel";
-import { FOLLOWING } from "./timeline/viewport";
-
-function explain(view: View | null, link: LinkState): string[] {
-  if (link === "refused") return ["Open the address that streamprof printed, with its ?token=… part."];
-  const notices = view?.notices ?? [];
-  if (link !== "closed") return notices;
-  return [...notices, "The server has gone, so this is the last that it sent. Use --record to keep a run."];
-}
+import { Tabs } from "./views/Tabs";
 
 export function App() {
-  const [view, setView] = useState<View | null>(null);
-  const [state, setState] = useState<LinkState>("connecting");
-  const [link] = useState(() => new Link(setView, setState));
-  const [viewport, setViewport] = useState(FOLLOWING);
-  const [width, setWidth] = useState(1000);
-  useEffect(() => link.ask({ width, ...viewport }), [link, width, viewport]);
+  const [linkState, setLinkState] = useState<LinkState>("connecting");
+  const [link] = useState(() => new Link(setLinkState));
+  const [state, update] = useViewState();
+  const { answer: status } = useReply(link, "status", {}, 250);
+
+  const theme = state.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  // Before the children's effects, which read the colours.
+  document.documentElement.dataset.theme = theme;
+  const toggleTheme = () => update({ theme: theme === "dark" ? "light" : "dark" });
+  useKeys({ t: toggleTheme });
+  useLayoutEffect(() => {
+    document.title = status ? `${status.title} · streamprof` : "streamprof";
+  }, [status]);
 
   return (
     <main>
-      <Status view={view} link={state} />
-      {explain(view, state).map((notice) => (
-        <p key={notice} class="panel notice" role="alert">
-          {notice}
-        </p>
-      ))}
-      {view && <Figures view={view} />}
-      {view && !view.timeline && (
-        <p class="panel empty">{view.ended ? "There are no timed events." : "Waiting for CUDA work…"}</p>
-      )}
-      {view?.timeline && (
-        <>
-          <TimelinePanel
-            timeline={view.timeline}
-            moving={view.mode !== "file" && !view.ended}
-            viewport={viewport}
-            onViewport={setViewport}
-            onPlotWidth={setWidth}
-          />
-          <div class="tables">
-            <TotalsTable title="Kernels" table={view.tables.kernels} />
-            <TotalsTable title="API calls" table={view.tables.api} />
-            <TotalsTable title="Copies and sets" table={view.tables.memory} />
-          </div>
-        </>
-      )}
+      <StatusBar status={status} link={linkState}>
+        <button type="button" onClick={toggleTheme}>
+          {theme === "dark" ? "Light" : "Dark"}
+        </button>
+        <Shortcuts />
+      </StatusBar>
+      <Notices texts={explain(status, linkState)} />
+      {status && <Panels {...{ link, state, update, status }} />}
     </main>
+  );
+}
+
+function Notices({ texts }: { texts: (string | undefined)[] }) {
+  const shown = texts.filter(Boolean);
+  if (!shown.length) return null;
+  return (
+    <div class="panel notices scroll" role="alert">
+      {shown.map((text) => (
+        <p key={text}>{text}</p>
+      ))}
+    </div>
+  );
+}
+
+function Panels({
+  link,
+  state,
+  update,
+  status,
+}: {
+  link: Link;
+  state: ViewState;
+  update: Update;
+  status: Status;
+}) {
+  const session = useSession(link, state, update, status);
+  const question = { span: state.selection, containing: state.tab === "compare" ? "" : state.filter };
+  const { answer: figures, error } = useReply(
+    link,
+    "figures",
+    question,
+    session.every(state.selection ? 3000 : 700),
+  );
+  useKeys({ Escape: () => (session.chosen ? session.choose(null) : update({ selection: null })) });
+  if (!status.extent) return <p class="panel empty">{emptyText(status)}</p>;
+  return (
+    <>
+      <Notices texts={[session.problem, error, ...(figures?.notes ?? [])]} />
+      {figures && <Headlines session={session} figures={figures} />}
+      <OverviewPanel session={session} />
+      <TimelinePanel session={session} />
+      {figures && <Tabs session={session} figures={figures} />}
+    </>
   );
 }

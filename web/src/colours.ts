@@ -1,19 +1,11 @@
-// Light enough for dark text in both themes, and far apart in hue and lightness.
-const PALETTE = [
-  "#6cb4ee",
-  "#f2b84b",
-  "#4cc9a4",
-  "#e8a0c8",
-  "#b9a7f5",
-  "#f08f62",
-  "#d7dc6a",
-  "#8fd8e8",
-  "#c9b496",
-];
+// After Okabe and Ito's palette for colour-blind readers, lightened to carry dark text in both themes.
+const PALETTE = ["#6cb8ec", "#f0b040", "#4cc7a2", "#e0a0c4", "#f2e75c", "#f08f55", "#a9a4f0", "#b8c4cc"];
 
 /** A name has the same colour in the timeline and the tables, from run to run. */
 export function colourOf(name: string): string {
   let hash = 0x811c9dc5;
-  for (let i = 0; i < name.length; i++) hash = Math.imul(hash ^ name.charCodeAt(i), 0x01000193);
-  return PALETTE[(hash >>> 0) % PALETTE.length] as string;
+  // The timeline is sent only the start of a long name.
+  for (let i = 0; i < Math.min(name.length, 300); i++)
+    hash = Math.imul(hash ^ name.charCodeAt(i), 0x01000193);
+  return PALETTE[(hash >>> 8) % PALETTE.length] as string;
 }

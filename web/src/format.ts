@@ -32,3 +32,30 @@ export function rate(perSecond: number): string {
   const compact = perSecond.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
   return `${compact}/s`;
 }
+
+export function size(bytes: number): string {
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1) / 0.9995) / 3), 4);
+  const value = bytes / 1000 ** power;
+  return `${power && value < 999.5 ? value.toPrecision(3) : count(value)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+export function measure(value: number, unit: string): string {
+  if (unit.startsWith("byte")) return size(value) + (unit.endsWith("/s") ? "/s" : "");
+  return `${value.toLocaleString("en-US", { maximumSignificantDigits: 4 })} ${unit}`;
+}
+
+export function describeCause({ cause, name }: { cause: string; name: string }): string {
+  const texts: Record<string, string> = {
+    call: `Host in ${name}`,
+    range: `Host in range ${name}`,
+    host: "Host in its own code",
+    queued: "Work queued and waiting",
+    lost: "Events lost",
+    paused: "Profiling paused",
+  };
+  return texts[cause] ?? "Nothing launched, or launch not seen";
+}
+
+export function nameGpu(device: { name: string; gpu: string; ranks: number[] }): string {
+  return `${device.name} · ${device.ranks.length ? `rank ${device.ranks.join(", ")}` : device.gpu.slice(0, 12)}`;
+}

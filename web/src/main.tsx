@@ -1,5 +1,7 @@
 import { render } from "preact";
 import { App } from "./App";
-import "./style.css";
+import "./styles/theme.css";
+import "./styles/layout.css";
+import "./styles/tables.css";
 
 render(<App />, document.body);

@@ -1,74 +1,190 @@
-// Mirrors streamprof/net/view.py. Times are nanoseconds from the first event.
+// The questions of streamprof/net/dashboard/questions.py, and their answers.
+// Times are nanoseconds from the stream's origin.
 
-export interface Query {
-  width: number;
-  /** null leaves it to the server. */
-  span: number | null;
-  /** null follows the newest events. */
-  end: number | null;
+export type Span = [start: number, end: number];
+/** The sort is 0 for a stream (device, stream), 1 for ranges (tid, depth) and 2 for calls (tid, 0). */
+export type LaneKey = [pid: number, sort: number, major: number, minor: number];
+export type Format = ".json.gz" | ".pftrace" | ".arrows" | ".parquet";
+
+export interface Questions {
+  status: Record<string, never>;
+  overview: { width: number };
+  timeline: { width: number; span: number | null; end: number | null; first_lane: number };
+  figures: { span: Span | null; containing: string };
+  ranks: { span: Span | null; step: string };
+  compare: { baseline: Span; span: Span | null };
+  details: { lane: LaneKey; span: Span };
+  search: { text: string; after: number; backwards: boolean; recall: boolean };
+  download: { span: Span | null; format: Format };
 }
 
-export interface Row {
+export interface Answers {
+  status: Status;
+  overview: Overview | null;
+  timeline: Timeline | null;
+  figures: Figures;
+  ranks: { rows: RankRow[] };
+  compare: { span: Span; rows: Change[]; notes: string[] };
+  details: Details | null;
+  search: (Place & { number: number; matches: number }) | null;
+  download: Blob;
+}
+
+export interface Place {
+  lane: LaneKey;
+  start: number;
+  end: number;
+}
+
+export interface Pending extends Place {
+  what: string;
   name: string;
   short: string;
-  count: number;
-  total_ns: number;
-  max_ns: number;
-  failed: number;
+  range: string;
+  pid: number;
+  tid: number;
 }
 
-export interface Table {
-  rows: Row[];
-  names: number;
-  count: number;
-  total_ns: number;
-}
-
-export interface GpuState {
-  uuid: string;
+export interface Process {
+  pid: number;
   name: string;
-  busy: number | null;
-  busy_in_view: number | null;
+  host: string;
+  rank: number;
+  state: string;
 }
 
-export interface Label {
-  kind: string;
-  name: string;
-  short: string;
-}
-
-export interface Lane {
-  group: string;
+export interface Status {
   title: string;
-  start: number[];
-  end: number[];
-  label: number[];
-  count: number[];
-  total_ns: number[];
-  longest_ns: number[];
+  mode: "live" | "file" | "replay";
+  ended: boolean;
+  exit_status: number | null;
+  progress: number | null;
+  notices: string[];
+  recording: string | null;
+  extent: Span | null;
+  events: number;
+  rate: number;
+  lag_ns: number | null;
+  lost: number;
+  processes: Process[];
+  pending: Pending[];
+}
+
+export type Classes = Record<"compute" | "comm" | "copy", number[]>;
+
+export interface Overview extends Classes {
+  start: number;
+  end: number;
+  lost: Span[];
+}
+
+export interface RankRow extends Classes {
+  rank: number;
+  edges: number[];
+}
+
+export type Label = [kind: string, name: string, short: string];
+
+export interface Lane extends Record<"start" | "length" | "label" | "count" | "total" | "longest", number[]> {
+  key: LaneKey;
+}
+
+export interface Track extends Record<"time" | "peak" | "last", number[]> {
+  pid: number;
+  device: number;
+  name: string;
+  unit: string;
 }
 
 export interface Timeline {
   start: number;
   end: number;
   lanes: Lane[];
-  hidden_lanes: number;
+  first_lane: number;
+  lanes_a_page: number;
+  lane_count: number;
   labels: Label[];
-  lost: [number, number][];
-  forgotten_until: number | null;
+  tracks: Track[];
+  lost: Span[];
+  coarse: boolean;
 }
 
-export interface View {
+export interface Details extends Place {
+  kind: string;
+  name: string;
+  fields: Record<string, string>;
+  delay: number | null;
+  links: (Place & { name: string })[];
+}
+
+export type Timing = Record<
+  "count" | "total_ns" | "mean_ns" | "p50_ns" | "p99_ns" | "max_ns" | "max_at_ns",
+  number
+>;
+
+export interface Row extends Timing {
+  name: string;
+  short: string;
+  trend: (number | null)[];
+  histogram: [edges: number[], counts: number[]];
+  shapes?: (Timing & { grid: number[]; block: number[] })[];
+  failed?: number;
+  bytes?: number;
+  bytes_per_second?: number;
+  gpu_ns?: number;
+  kernels?: number;
+}
+
+export interface Table {
+  rows: Row[];
+  names: number;
+  total_ns: number;
+}
+
+export type TableName = "kernels" | "api" | "copies" | "ranges";
+
+export interface Cause {
+  cause: string;
+  name: string;
+}
+
+export interface Device {
+  gpu: string;
+  name: string;
+  ranks: number[];
+  span_ns: number;
+  busy_ns: number;
+  idle_ns: number;
+  idle_causes: (Cause & { total_ns: number })[];
+  longest_gaps: (Cause & { start_ns: number; end_ns: number })[];
+}
+
+export interface Finding {
+  id: string;
   title: string;
-  mode: "live" | "file" | "replay";
-  ended: boolean;
-  exit_status: number | null;
-  notices: string[];
-  events: number;
-  rate: number;
-  lost: number;
-  untimed: number;
-  gpus: GpuState[];
-  tables: Record<"kernels" | "api" | "memory", Table>;
-  timeline: Timeline | null;
+  at_stake_ns: number;
+  evidence: string;
+  advice: string;
+  start_ns: number;
+  end_ns: number;
+  gpu: string;
+}
+
+export interface Figures extends Record<TableName, Table> {
+  counts: Record<string, number>;
+  devices: Device[];
+  findings: Finding[];
+  errors: { name: string; error: string; count: number; first_at_ns: number }[];
+  notes: string[];
+}
+
+export interface Change {
+  name: string;
+  short: string;
+  count_before: number;
+  count_after: number;
+  total_before_ns: number;
+  total_after_ns: number;
+  change: number | null;
+  added_ns: number;
 }

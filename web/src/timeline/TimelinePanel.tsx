@@ -1,117 +1,125 @@
-import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { count, duration, instant } from "../format";
-import type { Timeline } from "../protocol";
-import { draw } from "./draw";
-import { GUTTER, layOut, type Mark, markAt, Scale } from "./layout";
-import { FOLLOWING, pan, resolve, type Viewport, zoom } from "./viewport";
+import { useRef, useState } from "preact/hooks";
+import { count, duration } from "../format";
+import { useKeys, useReply } from "../hooks";
+import type { Span } from "../protocol";
+import type { Session } from "../session";
+import { EventDetails } from "./EventDetails";
+import { Plot } from "./Plot";
+import { around, FOLLOWING, pan, resolve, zoom } from "./viewport";
 
-interface Props {
-  timeline: Timeline;
-  /** Whether new events are still coming. */
-  moving: boolean;
-  viewport: Viewport;
-  onViewport: (viewport: Viewport) => void;
-  onPlotWidth: (width: number) => void;
-}
-
-const MIN_HEIGHT = 150;
-
-export function TimelinePanel({ timeline, moving, viewport, onViewport, onPlotWidth }: Props) {
-  const canvas = useRef<HTMLCanvasElement>(null);
+export function TimelinePanel({ session }: { session: Session }) {
+  const { link, state, update, status, moving, chosen, choose } = session;
   const [width, setWidth] = useState(1000);
-  const [pointer, setPointer] = useState<PointerEvent | null>(null);
-  const layout = useMemo(() => layOut(timeline), [timeline]);
-  const shown = resolve(viewport, timeline);
-  const scale = new Scale(shown, width);
-  const following = moving && viewport.end === null;
-  const plotWidth = Math.max(width - GUTTER, 1);
+  const [firstLane, setFirstLane] = useState(0);
+  const [matches, setMatches] = useState("");
+  const searchBox = useRef<HTMLInputElement>(null);
+  const following = moving && state.end === null;
+  const question = { width, span: state.span, end: state.end, first_lane: firstLane };
+  const { answer: timeline, error } = useReply(
+    link,
+    "timeline",
+    question,
+    session.every(following ? 100 : 1000),
+  );
+  const shown: Span = resolve(state, timeline ? [timeline.start, timeline.end] : [0, 1]);
 
-  useLayoutEffect(() => {
-    const element = canvas.current as HTMLCanvasElement;
-    const observer = new ResizeObserver(() => {
-      setWidth(element.clientWidth);
-      onPlotWidth(Math.min(Math.max(element.clientWidth - GUTTER, 1), 8192));
+  const zoomBy = (factor: number, about = 0.5) => update(zoom(shown, factor, following ? null : about));
+  const togglePause = () => update(following ? pan(shown, 0) : { end: null });
+  const selectShown = () => update({ selection: shown, ...pan(shown, 0) });
+  const step = async (backwards: boolean) => {
+    if (!state.search) return;
+    const after = chosen?.start ?? (backwards ? shown[1] : shown[0] - 1);
+    const { answer: match, error } = await link.once("search", {
+      text: state.search,
+      after,
+      backwards,
+      recall: false,
     });
-    observer.observe(element);
-    return () => observer.disconnect();
-  }, [onPlotWidth]);
-
-  useLayoutEffect(() => draw(canvas.current as HTMLCanvasElement, timeline, layout, scale));
-
-  const zoomBy = (factor: number, about = 0.5) => onViewport(zoom(shown, factor, following ? null : about));
-  const togglePause = () => onViewport(following ? pan(shown, 0) : { span: viewport.span, end: null });
-  const keys: Record<string, (() => void) | undefined> = {
+    setMatches(match ? `${count(match.number)} of ${count(match.matches)}` : (error ?? "no matches"));
+    if (match) session.goTo(match);
+  };
+  useKeys({
     w: () => zoomBy(1 / 1.5),
     s: () => zoomBy(1.5),
-    a: () => onViewport(pan(shown, -0.15)),
-    d: () => onViewport(pan(shown, 0.15)),
+    a: () => update(pan(shown, -0.15)),
+    d: () => update(pan(shown, 0.15)),
+    r: () => update(FOLLOWING),
+    f: () => chosen && update(around([chosen.start, chosen.end])),
+    m: selectShown,
+    n: () => step(false),
+    N: () => step(true),
+    "/": () => searchBox.current?.select(),
     " ": moving ? togglePause : undefined,
-  };
-  const hovered = pointer && !pointer.buttons && markAt(layout, scale, pointer.offsetX, pointer.offsetY);
+  });
 
+  const turn = (pages: number) =>
+    timeline && setFirstLane(timeline.first_lane + pages * timeline.lanes_a_page);
   return (
     <section class="panel timeline" aria-label="Timeline">
       <header>
         <h2>Timeline</h2>
-        <span class="faint">
-          <span data-testid="span">{duration(shown.end - shown.start)}</span> shown · wheel or W/S to zoom,
-          drag or A/D to move
-          {timeline.hidden_lanes > 0 && ` · ${count(timeline.hidden_lanes)} more lanes are not shown`}
+        <span class="faint grow">
+          <span data-testid="span">{duration(shown[1] - shown[0])}</span> shown
+          {timeline?.coarse && " · this far back, only a coarse picture is kept"}
+          {timeline?.lost.length ? <span class="bad"> · striped spans lost events</span> : null}
+          {error && <span class="bad"> · {error}</span>}
         </span>
+        {timeline && timeline.lane_count > timeline.lanes_a_page && (
+          <span>
+            Lanes {timeline.first_lane + 1}–{timeline.first_lane + timeline.lanes.length} of{" "}
+            {timeline.lane_count}{" "}
+            <button type="button" disabled={timeline.first_lane === 0} onClick={() => turn(-1)}>
+              Previous
+            </button>{" "}
+            <button type="button" onClick={() => turn(1)}>
+              Next
+            </button>
+          </span>
+        )}
+        <span class="faint" data-testid="matches">
+          {state.search && matches}
+        </span>
+        <input
+          ref={searchBox}
+          type="search"
+          placeholder="Search, then Enter"
+          aria-label="Search the timeline"
+          maxLength={500}
+          value={state.search}
+          onInput={(event) => {
+            setMatches("");
+            update({ search: event.currentTarget.value });
+          }}
+          onKeyDown={(event) => event.key === "Enter" && step(event.shiftKey)}
+        />
         {moving && (
           <button type="button" onClick={togglePause}>
-            {following ? "Pause" : "Follow"}
+            {following ? "Hold" : "Follow"}
           </button>
         )}
-        <button type="button" onClick={() => onViewport(FOLLOWING)}>
+        <button type="button" onClick={selectShown}>
+          Select shown
+        </button>
+        <button type="button" onClick={() => update(FOLLOWING)}>
           Reset
         </button>
       </header>
-      <div class="scroll">
-        <canvas
-          ref={canvas}
-          tabIndex={0}
-          aria-label={`Lanes: ${layout.lanes.map((lane) => lane.title).join(", ") || "none in this span"}`}
-          style={{ height: `${Math.max(layout.height + 8, MIN_HEIGHT)}px` }}
-          onWheel={(event) => {
-            // Over the lane names, the wheel scrolls the lanes.
-            if (event.offsetX < GUTTER) return;
-            event.preventDefault();
-            if (Math.abs(event.deltaX) > Math.abs(event.deltaY))
-              onViewport(pan(shown, event.deltaX / plotWidth));
-            else zoomBy(Math.exp(event.deltaY / 400), (event.offsetX - GUTTER) / plotWidth);
-          }}
-          onPointerDown={(event) => event.currentTarget.setPointerCapture(event.pointerId)}
-          onPointerMove={(event) => {
-            if (event.buttons === 1 && pointer)
-              onViewport(pan(shown, (pointer.clientX - event.clientX) / plotWidth));
-            setPointer(event);
-          }}
-          onPointerLeave={() => setPointer(null)}
-          onKeyDown={(event) => {
-            const action =
-              event.ctrlKey || event.metaKey || event.altKey ? undefined : keys[event.key.toLowerCase()];
-            if (!action) return;
-            event.preventDefault();
-            action();
-          }}
-        />
+      <div class="split">
+        {timeline && (
+          <Plot
+            {...{ timeline, status, shown, chosen }}
+            search={state.search}
+            onViewport={update}
+            onZoom={zoomBy}
+            onChoose={(details) => {
+              if (details && following) update(pan(shown, 0));
+              choose(details);
+            }}
+            onPlotWidth={setWidth}
+          />
+        )}
+        {chosen && <EventDetails event={chosen} onGo={session.goTo} onClose={() => choose(null)} />}
       </div>
-      {hovered && <Tooltip mark={hovered} x={pointer.clientX} y={pointer.clientY} />}
     </section>
-  );
-}
-
-function Tooltip({ mark, x, y }: { mark: Mark; x: number; y: number }) {
-  const side = x < innerWidth / 2 ? { left: `${x + 14}px` } : { right: `${innerWidth - x + 14}px` };
-  return (
-    <div class="tooltip" role="tooltip" style={{ ...side, top: `${y + 16}px` }}>
-      <strong>{mark.label.short}</strong>
-      <span>
-        {mark.count === 1
-          ? `${count(mark.longest)} ns, at ${instant(mark.start, 1)}`
-          : `${duration(mark.longest)}, the longest of ${count(mark.count)} here, which take ${duration(mark.total)}`}
-      </span>
-    </div>
   );
 }

@@ -1,104 +1,169 @@
+import { clipped, hatch, prepare, type Surface } from "../canvas";
 import { colourOf } from "../colours";
-import { instant } from "../format";
-import type { Timeline } from "../protocol";
-import { AXIS, GUTTER, LANE, type Layout, type Mark, type Scale } from "./layout";
+import { instant, measure } from "../format";
+import type { Details, Label, Pending, Place, Span, Track } from "../protocol";
+import { GUTTER, type Layout, laneOf, type Mark, ROW, type Scale, TRACK } from "./layout";
 
-type Context = CanvasRenderingContext2D;
-type Theme = (name: string) => string;
+export interface Scene {
+  layout: Layout;
+  scale: Scale;
+  lost: Span[];
+  pending: Pending[];
+  chosen: Details | null;
+  search: string;
+  /** Where the run's events end, and so its tracks. */
+  lastTime: number;
+}
 
 const TICK_PIXELS = 130;
 const INK_ON_MARKS = "#10151c";
 
-export function draw(canvas: HTMLCanvasElement, timeline: Timeline, layout: Layout, scale: Scale): void {
-  const context = canvas.getContext("2d");
-  if (!context) return;
-  const height = canvas.clientHeight;
-  const [deviceWidth, deviceHeight] = [scale.width, height].map((size) =>
-    Math.round(size * devicePixelRatio),
-  );
-  if (canvas.width !== deviceWidth || canvas.height !== deviceHeight) {
-    Object.assign(canvas, { width: deviceWidth, height: deviceHeight });
-  }
-  const style = getComputedStyle(canvas);
-  const theme: Theme = (name) => style.getPropertyValue(`--${name}`);
-  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-  context.clearRect(0, 0, scale.width, height);
-  context.font = `12px ${style.fontFamily}`;
-  context.textBaseline = "middle";
-
-  drawAxis(context, scale, height, theme);
-  if (timeline.forgotten_until !== null) {
-    drawBand(context, scale, [-Infinity, timeline.forgotten_until], height, "no longer held", theme("faint"));
-  }
-  for (const gap of timeline.lost) drawBand(context, scale, gap, height, "events lost", theme("bad"));
-  for (const lane of layout.lanes) {
-    for (const mark of lane.marks) drawMark(context, scale, mark, lane.top);
-    context.fillStyle = theme("text");
-    context.fillText(lane.title, 20, lane.top + LANE / 2, GUTTER - 28);
-  }
-  context.fillStyle = theme("faint");
-  for (const heading of layout.headings) context.fillText(heading.text, 12, heading.top + 13);
-}
-
-function drawAxis(context: Context, scale: Scale, height: number, theme: Theme): void {
+function ticks(scale: Scale): [times: number[], step: number] {
   const least = Math.max(scale.nsPerPixel * TICK_PIXELS, 1);
   const decade = 10 ** Math.floor(Math.log10(least));
   const step = decade * ([1, 2, 5].find((factor) => factor * decade >= least) ?? 10);
-  for (
-    let time = Math.max(Math.ceil(scale.span.start / step), 0) * step;
-    time < scale.span.end;
-    time += step
-  ) {
-    const x = Math.round(scale.x(time));
-    context.fillStyle = theme("line");
-    context.fillRect(x, 6, 1, height);
-    context.fillStyle = theme("faint");
-    context.fillText(instant(time, step), x + 5, AXIS / 2);
+  const first = Math.ceil(scale.span[0] / step);
+  const length = Math.max(Math.ceil(scale.span[1] / step) - first, 0);
+  return [Array.from({ length }, (_, i) => (first + i) * step), step];
+}
+
+export function drawAxis(canvas: HTMLCanvasElement, scale: Scale): void {
+  const { context, height, theme } = prepare(canvas);
+  const [times, step] = ticks(scale);
+  context.fillStyle = theme("faint");
+  for (const time of times) {
+    context.fillRect(Math.round(scale.x(time)), 5, 1, height);
+    context.fillText(instant(time, step), scale.x(time) + 5, height / 2 + 1);
   }
 }
 
-/** The part of a span that is on the canvas, as x and width. It is at least a pixel wide, or nothing. */
-function extent(scale: Scale, start: number, end: number): [number, number] | null {
-  if (end < scale.span.start || start > scale.span.end) return null;
-  const left = Math.max(scale.x(start), GUTTER);
-  return [left, Math.max(Math.min(scale.x(end), scale.width) - left, 1)];
+export function draw(canvas: HTMLCanvasElement, scene: Scene): void {
+  const surface = prepare(canvas);
+  const { context, height, theme } = surface;
+  const { layout, scale } = scene;
+
+  context.fillStyle = theme("line");
+  for (const time of ticks(scale)[0]) context.fillRect(Math.round(scale.x(time)), 0, 1, height);
+  for (const gap of scene.lost) {
+    const box = scale.extent(...gap);
+    if (box) hatch(surface, [box[0], 0, Math.max(box[1], 3), height], theme("bad"));
+  }
+  const needle = scene.search.toLowerCase();
+  const looks = new Map<Label, string>();
+  const lookOf = (label: Label) => {
+    if (!looks.has(label))
+      looks.set(label, label[1].toLowerCase().includes(needle) ? colourOf(label[1]) : theme("muted"));
+    return looks.get(label) as string;
+  };
+  for (const lane of layout.lanes) {
+    for (const mark of lane.marks)
+      drawMark(surface, scale, mark, lane.top + mark.row * ROW, lookOf(mark.label));
+    drawTitle(surface, lane.title, lane.top + ROW / 2, "text");
+  }
+  for (const { track, title, top } of layout.tracks) {
+    drawTitle(surface, title, top + 10, "text");
+    drawTrack(surface, scene, track, top);
+  }
+  for (const pending of scene.pending) drawPending(surface, scene, pending);
+  if (scene.chosen) drawChosen(surface, scene, scene.chosen);
+  for (const heading of layout.headings) {
+    context.fillStyle = theme("faint");
+    context.fillText(heading.text, 10, heading.top + 11);
+  }
 }
 
-/** Shades a span in which the timeline is not the whole truth, so that it cannot pass for idle time. */
-function drawBand(
-  context: Context,
-  scale: Scale,
-  [start, end]: [number, number],
-  height: number,
+function drawTitle(surface: Surface, text: string, y: number, colour: string): void {
+  surface.context.fillStyle = surface.theme(colour);
+  surface.context.fillText(text, 18, y, GUTTER - 24);
+}
+
+function drawText(
+  surface: Surface,
   text: string,
+  left: number,
+  top: number,
+  width: number,
   colour: string,
 ): void {
-  const box = extent(scale, start, end);
-  if (!box) return;
-  context.fillStyle = colour;
-  context.globalAlpha = 0.22;
-  context.fillRect(box[0], AXIS, box[1], height);
-  context.globalAlpha = 1;
-  if (box[1] > 100) context.fillText(text, box[0] + 6, height - 10);
+  clipped(surface, [left, top, width - 3, ROW], () => {
+    surface.context.fillStyle = colour;
+    surface.context.fillText(text.slice(0, width / 4), left + 4, top + ROW / 2);
+  });
 }
 
-function drawMark(context: Context, scale: Scale, mark: Mark, top: number): void {
-  const box = extent(scale, mark.start, mark.end);
+function drawMark(surface: Surface, scale: Scale, mark: Mark, top: number, colour: string): void {
+  const box = scale.extent(mark.start, mark.end);
   if (!box) return;
   const [left, width] = box;
   // A mark for many events, or for one far thinner than its pixel, is as tall as it is full.
   const fullness = Math.min(mark.total / Math.max(mark.end - mark.start, scale.nsPerPixel), 1);
-  const tallest = LANE - 6;
-  const tall = Math.max(tallest * fullness, 5);
-  context.fillStyle = colourOf(mark.label.name);
-  context.fillRect(left, top + 3 + tallest - tall, width > 4 ? width - 0.75 : width, tall);
-  if (width > 32 && mark.count === 1) {
-    context.save();
-    context.beginPath();
-    context.rect(left, top, width - 4, LANE);
-    context.clip();
-    context.fillStyle = INK_ON_MARKS;
-    context.fillText(mark.label.short.slice(0, width / 4), left + 4, top + LANE / 2);
-    context.restore();
+  const tall = Math.max((ROW - 2) * fullness, 6);
+  surface.context.fillStyle = colour;
+  surface.context.fillRect(left, top + ROW - 1 - tall, width > 4 ? width - 0.75 : width, tall);
+  if (width > 28 && mark.longest > 0.8 * (mark.end - mark.start)) {
+    drawText(surface, mark.label[2], left, top, width, INK_ON_MARKS);
   }
+}
+
+function drawTrack(surface: Surface, { scale, lastTime }: Scene, track: Track, top: number): void {
+  const { context, theme } = surface;
+  const most = track.unit === "%" ? 100 : track.peak.reduce((a, b) => Math.max(a, b), 0);
+  const bar = (start: number, end: number, value: number) => {
+    const box = scale.extent(start, end);
+    const tall = most > 0 ? ((TRACK - 5) * value) / most : 0;
+    if (box) context.fillRect(Math.floor(box[0]), top + TRACK - 2 - tall, Math.ceil(box[1]) + 1, tall);
+  };
+  context.fillStyle = theme("track");
+  track.time.forEach((time, i) => {
+    bar(time, time, track.peak[i] as number);
+    bar(time, track.time[i + 1] ?? lastTime, track.last[i] as number);
+  });
+  drawTitle(surface, `0 to ${measure(most, track.unit)}`, top + 24, "faint");
+}
+
+function drawPending(surface: Surface, { layout, scale }: Scene, pending: Pending): void {
+  const lane = laneOf(layout, pending.lane);
+  const box = scale.extent(pending.start, Math.max(pending.end, pending.start));
+  if (!lane || !box) return;
+  hatch(surface, [box[0], lane.top + 1, box[1], ROW - 2], colourOf(pending.name));
+  drawText(surface, `${pending.short} (in flight)`, box[0], lane.top, box[1], surface.theme("text"));
+}
+
+/** Outlines the chosen event, and draws an arrow from each launch to its work. */
+function drawChosen(surface: Surface, { layout, scale }: Scene, chosen: Details): void {
+  const { context, width, height, theme } = surface;
+  const topOf = (place: Place) => {
+    const lane = laneOf(layout, place.lane);
+    const mark = lane?.marks.findLast((one) => one.start <= place.start && place.end <= one.end);
+    return lane && lane.top + (mark?.row ?? 0) * ROW;
+  };
+  context.strokeStyle = context.fillStyle = theme("text");
+  clipped(surface, [GUTTER, 0, width, height], () => {
+    context.lineWidth = 1.5;
+    for (const place of [chosen, ...chosen.links]) {
+      const [box, top] = [scale.extent(place.start, place.end), topOf(place)];
+      if (box && top !== undefined) context.strokeRect(box[0] - 1, top + 0.5, box[1] + 1, ROW - 1);
+    }
+    for (const link of chosen.links) {
+      const [call, work] = chosen.kind === "api" ? [chosen, link] : [link, chosen];
+      const [from, to] = [topOf(call), topOf(work)];
+      if (from !== undefined && to !== undefined) {
+        const x = (place: Place) => Math.min(Math.max(scale.x(place.start), -1e5), 1e5);
+        arrow(context, x(call), from + ROW / 2, x(work), to + ROW / 2);
+      }
+    }
+  });
+}
+
+function arrow(context: CanvasRenderingContext2D, x0: number, y0: number, x1: number, y1: number): void {
+  const angle = Math.atan2(y1 - y0, x1 - x0);
+  context.beginPath();
+  context.moveTo(x0, y0);
+  context.lineTo(x1, y1);
+  context.stroke();
+  context.beginPath();
+  context.moveTo(x1, y1);
+  for (const turn of [-0.4, 0.4])
+    context.lineTo(x1 - 9 * Math.cos(angle + turn), y1 - 9 * Math.sin(angle + turn));
+  context.fill();
 }

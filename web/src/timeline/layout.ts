@@ -1,50 +1,94 @@
 // Where things are on the timeline's canvas, in CSS pixels.
 
-import type { Label, Lane, Timeline } from "../protocol";
+import type { Label, Lane, LaneKey, Process, Span, Timeline, Track } from "../protocol";
 
-export const GUTTER = 168;
-export const AXIS = 26;
-export const LANE = 28;
-const HEADING = 24;
+export const GUTTER = 150;
+export const ROW = 20;
+export const TRACK = 34;
+const HEADING = 21;
+const MOST_ROWS = 6;
 
-export interface Span {
+export interface Mark {
   start: number;
   end: number;
-}
-
-export interface Mark extends Span {
   label: Label;
   count: number;
   total: number;
   longest: number;
+  /** Events of a lane that overlap are drawn on rows of their own. */
+  row: number;
+}
+
+export interface PlacedLane {
+  key: LaneKey;
+  title: string;
+  top: number;
+  rows: number;
+  marks: Mark[];
 }
 
 export interface Layout {
   headings: { text: string; top: number }[];
-  lanes: { title: string; top: number; marks: Mark[] }[];
+  lanes: PlacedLane[];
+  tracks: { track: Track; title: string; top: number }[];
+  /** The time that the server put into one mark. */
+  grain: number;
   height: number;
 }
 
-function marksOf(lane: Lane, labels: Label[]): Mark[] {
-  return lane.start.map((start, i) => ({
-    start,
-    end: lane.end[i] as number,
-    label: labels[lane.label[i] as number] as Label,
-    count: lane.count[i] as number,
-    total: lane.total_ns[i] as number,
-    longest: lane.longest_ns[i] as number,
-  }));
+function marksOf(lane: Lane, labels: Label[], grain: number): Mark[] {
+  const rowEnds: number[] = [];
+  return lane.start.map((start, i) => {
+    const end = start + (lane.length[i] as number);
+    const free = rowEnds.findIndex((rowEnd) => rowEnd <= start + 2 * grain);
+    const row = free >= 0 ? free : Math.min(rowEnds.length, MOST_ROWS - 1);
+    rowEnds[row] = Math.max(end, rowEnds[row] ?? end);
+    const [count, total, longest] = [lane.count[i], lane.total[i], lane.longest[i]] as [
+      number,
+      number,
+      number,
+    ];
+    return { start, end, label: labels[lane.label[i] as number] as Label, count, total, longest, row };
+  });
 }
 
-export function layOut(timeline: Timeline): Layout {
-  const layout: Layout = { headings: [], lanes: [], height: AXIS };
+function titleOf([, sort, major, minor]: LaneKey, above: LaneKey | undefined): string {
+  if (sort === 0) return `GPU ${major} · stream ${minor}`;
+  if (sort === 2) return `Thread ${major} calls`;
+  return above?.[1] === 1 && above[2] === major ? "" : `Thread ${major} ranges`;
+}
+
+function headingOf(pid: number, processes: Process[]): string {
+  const process = processes.find((one) => one.pid === pid);
+  const parts = [
+    process && process.rank >= 0 && `Rank ${process.rank}`,
+    process?.name,
+    process?.host,
+    `pid ${pid}`,
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+export function layOut(timeline: Timeline, processes: Process[], plotWidth: number): Layout {
+  const grain = (timeline.end - timeline.start) / plotWidth;
+  const layout: Layout = { headings: [], lanes: [], tracks: [], grain, height: 0 };
+  const head = (text: string) => {
+    layout.headings.push({ text, top: layout.height });
+    layout.height += HEADING;
+  };
   for (const lane of timeline.lanes) {
-    if (lane.group !== layout.headings.at(-1)?.text) {
-      layout.headings.push({ text: lane.group, top: layout.height });
-      layout.height += HEADING;
-    }
-    layout.lanes.push({ title: lane.title, top: layout.height, marks: marksOf(lane, timeline.labels) });
-    layout.height += LANE;
+    const above = layout.lanes.at(-1)?.key;
+    if (lane.key[0] !== above?.[0]) head(headingOf(lane.key[0], processes));
+    const marks = marksOf(lane, timeline.labels, grain);
+    const rows = marks.reduce((most, mark) => Math.max(most, mark.row + 1), 1);
+    layout.lanes.push({ key: lane.key, title: titleOf(lane.key, above), top: layout.height, rows, marks });
+    layout.height += rows * ROW + (lane.key[1] === 1 ? 0 : 4);
+  }
+  if (timeline.tracks.length) head("Memory and counters");
+  for (const track of timeline.tracks) {
+    const whose = track.pid >= 0 && processes.length > 1 ? `pid ${track.pid}` : `GPU ${track.device}`;
+    layout.tracks.push({ track, title: `${whose} · ${track.name}`, top: layout.height });
+    layout.height += TRACK;
   }
   return layout;
 }
@@ -57,23 +101,37 @@ export class Scale {
     readonly span: Span,
     readonly width: number,
   ) {
-    this.nsPerPixel = (span.end - span.start) / Math.max(width - GUTTER, 1);
+    this.nsPerPixel = (span[1] - span[0]) / Math.max(width - GUTTER, 1);
   }
 
   x(time: number): number {
-    return GUTTER + (time - this.span.start) / this.nsPerPixel;
+    return GUTTER + (time - this.span[0]) / this.nsPerPixel;
   }
 
   time(x: number): number {
-    return this.span.start + (x - GUTTER) * this.nsPerPixel;
+    return this.span[0] + (x - GUTTER) * this.nsPerPixel;
+  }
+
+  /** The part of a span that is on the canvas, as x and width. It is at least a pixel wide, or nothing. */
+  extent(start: number, end: number): [number, number] | null {
+    if (end < this.span[0] || start > this.span[1]) return null;
+    const left = Math.max(this.x(start), GUTTER);
+    return [left, Math.max(Math.min(this.x(end), this.width) - left, 1)];
   }
 }
 
-/** The mark under a point, or within two pixels of it. Of several, the one drawn last. */
-export function markAt(layout: Layout, scale: Scale, x: number, y: number): Mark | undefined {
-  if (x < GUTTER) return undefined;
-  const marks = layout.lanes.find((lane) => y >= lane.top && y < lane.top + LANE)?.marks ?? [];
+export function laneOf(layout: Layout, key: LaneKey): PlacedLane | undefined {
+  return layout.lanes.find((lane) => lane.key.every((part, i) => part === key[i]));
+}
+
+/** The mark under a point, or within three pixels of it. */
+export function markAt(layout: Layout, scale: Scale, x: number, y: number): [PlacedLane, Mark] | undefined {
+  const lane = layout.lanes.find(({ top, rows }) => y >= top && y < top + rows * ROW);
+  if (!lane || x < GUTTER) return undefined;
   const within = (slack: number) => (mark: Mark) =>
-    scale.x(mark.start) - slack <= x && x <= scale.x(mark.end) + slack;
-  return marks.findLast(within(0)) ?? marks.findLast(within(2));
+    mark.row === Math.floor((y - lane.top) / ROW) &&
+    scale.x(mark.start) - slack <= x &&
+    x <= scale.x(mark.end) + slack;
+  const mark = lane.marks.findLast(within(0)) ?? lane.marks.findLast(within(3));
+  return mark && [lane, mark];
 }

@@ -1,0 +1,43 @@
+import { useRef } from "preact/hooks";
+import { useKeys } from "./hooks";
+
+const SHORTCUTS = [
+  ["W S or wheel", "Zoom in and out"],
+  ["A D or drag", "Move left and right"],
+  ["Space", "Hold or follow a live timeline"],
+  ["R", "Reset the timeline"],
+  ["F", "Zoom to the chosen event"],
+  ["M", "Select the span that is shown"],
+  ["/", "Search"],
+  ["N, Shift+N", "Next and previous match"],
+  ["1 to 8", "Switch tab"],
+  ["Esc", "Close the details, then clear the selection"],
+  ["T", "Light or dark"],
+  ["?", "This list"],
+];
+
+export function Shortcuts() {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const open = () => dialog.current?.showModal();
+  useKeys({ "?": open });
+  return (
+    <>
+      <button type="button" onClick={open}>
+        Shortcuts
+      </button>
+      <dialog ref={dialog} aria-label="Shortcuts" onKeyDown={(event) => event.stopPropagation()}>
+        <dl>
+          {SHORTCUTS.map(([keys, action]) => (
+            <div key={keys}>
+              <dt>{keys}</dt>
+              <dd>{action}</dd>
+            </div>
+          ))}
+        </dl>
+        <button type="button" onClick={() => dialog.current?.close()}>
+          Close
+        </button>
+      </dialog>
+    </>
+  );
+}

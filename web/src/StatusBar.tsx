@@ -1,0 +1,69 @@
+import type { ComponentChildren } from "preact";
+import { count, duration, percent, rate } from "./format";
+import type { LinkState } from "./link";
+import type { Status } from "./protocol";
+
+function describe(status: Status | undefined, link: LinkState): [text: string, tone: string] {
+  if (link === "refused") return ["Wrong token", "bad"];
+  if (!status) return ["Connecting", ""];
+  if (status.exit_status !== null)
+    return [`Ended with status ${status.exit_status}`, status.exit_status ? "bad" : ""];
+  if (status.ended && status.mode === "live") return ["Ended", ""];
+  if (link !== "open") return ["Disconnected", "bad"];
+  if (status.mode === "file")
+    return [status.ended ? "Recording" : `Reading: ${percent(status.progress)}`, ""];
+  return status.mode === "replay" ? ["Replay of a recording", "warn"] : ["Live", "good"];
+}
+
+export function StatusBar(props: { status?: Status; link: LinkState; children: ComponentChildren }) {
+  const { status } = props;
+  const [text, tone] = describe(status, props.link);
+  return (
+    <header class="status">
+      <h1>streamprof</h1>
+      <span class="clip">{status?.title}</span>
+      <span class={`badge ${tone}`} role="status">
+        {text}
+      </span>
+      <span class="grow" />
+      {status && (
+        <>
+          <span class="faint" data-testid="events">
+            {count(status.events)} events, {rate(status.rate)}
+          </span>
+          {status.lag_ns !== null && (
+            <span class="faint" title="From the end of the latest GPU work to its arrival here">
+              lag {duration(status.lag_ns)}
+            </span>
+          )}
+          <span class={status.lost ? "badge bad" : "faint"} data-testid="lost">
+            {count(status.lost)} lost
+          </span>
+        </>
+      )}
+      {props.children}
+    </header>
+  );
+}
+
+/** What is going on, when that is not plain from the data. */
+export function explain(status: Status | undefined, link: LinkState): string[] {
+  if (link === "refused") return ["Open the address that streamprof printed, with its ?token=… part."];
+  const notices = status?.notices ?? [];
+  if (link !== "closed") return notices;
+  const reopen = status?.recording
+    ? `To explore it all: streamprof view ${status.recording}`
+    : "To keep a run next time, use --record FILE or --hold.";
+  return [
+    ...notices,
+    `The server has gone. This is the last that it sent, and the page keeps trying. ${reopen}`,
+  ];
+}
+
+export function emptyText(status: Status): string {
+  if (status.ended) return "There are no timed events.";
+  if (status.mode === "file") return "Reading…";
+  return status.processes.length
+    ? "CUDA has started, but has done nothing yet."
+    : "Waiting for the program to start CUDA…";
+}

@@ -1,0 +1,40 @@
+import { count, duration, instant } from "../format";
+import type { Details, Place } from "../protocol";
+
+interface Props {
+  event: Details;
+  onGo: (place: Place) => void;
+  onClose: () => void;
+}
+
+export function EventDetails({ event, onGo, onClose }: Props) {
+  const rows = [
+    ["duration", `${count(event.end - event.start)} ns`],
+    ["start", instant(event.start, 1)],
+    ...(event.delay === null ? [] : [["after launch", duration(event.delay)]]),
+    ...Object.entries(event.fields),
+  ];
+  return (
+    <aside class="details scroll" aria-label="Details">
+      <header>
+        <strong>{event.name}</strong>
+        <button type="button" aria-label="Close" onClick={onClose}>
+          ×
+        </button>
+      </header>
+      {event.links.slice(0, 3).map((link) => (
+        <button key={link.start} type="button" class="link" onClick={() => onGo(link)}>
+          {event.kind === "api" ? "Launched" : "Launched by"} {link.name}
+        </button>
+      ))}
+      <dl>
+        {rows.map(([key, value]) => (
+          <div key={key}>
+            <dt>{key}</dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
+      </dl>
+    </aside>
+  );
+}

@@ -1,0 +1,136 @@
+import { useLayoutEffect, useState } from "preact/hooks";
+import { prepare } from "../canvas";
+import { duration, instant, percent } from "../format";
+import { useCanvas } from "../hooks";
+import type { Figures, RankRow } from "../protocol";
+import type { Session } from "../session";
+
+const GUTTER = 70;
+// A rank this far from the others, as a share of the column's time, gets the full colour.
+const FULL_COLOUR = 0.25;
+
+const at = (values: number[], i: number) => values[i] ?? 0;
+const lengthOf = (row: RankRow, i: number) => at(row.edges, i + 1) - at(row.edges, i);
+
+/** In each, more is what a straggler has. The others spend that time in collectives, waiting for it. */
+const MEASURES: Record<string, (row: RankRow, i: number) => number> = {
+  "Time outside communication": (row, i) => lengthOf(row, i) - at(row.comm, i),
+  "Compute time": (row, i) => at(row.compute, i),
+  "Idle time": (row, i) => lengthOf(row, i) - at(row.compute, i) - at(row.comm, i) - at(row.copy, i),
+};
+
+function median(values: number[]): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (at(sorted, (sorted.length - 1) >> 1) + at(sorted, sorted.length >> 1)) / 2;
+}
+
+/** For each rank and column, how far it is above the median rank, as a share of the column's time. */
+function excesses(rows: RankRow[], measure: (row: RankRow, i: number) => number): number[][] {
+  const medians = (rows[0]?.compute ?? []).map((_, i) => median(rows.map((row) => measure(row, i))));
+  return rows.map((row) => medians.map((middle, i) => (measure(row, i) - middle) / (lengthOf(row, i) || 1)));
+}
+
+function draw(canvas: HTMLCanvasElement, rows: RankRow[], cells: number[][], worst: number): void {
+  const { context, width, height, theme } = prepare(canvas);
+  const tall = height / rows.length;
+  cells.forEach((row, r) => {
+    const wide = (width - GUTTER) / row.length;
+    row.forEach((excess, i) => {
+      context.globalAlpha = Math.min(Math.abs(excess) / FULL_COLOUR, 1) * 0.93 + 0.07;
+      context.fillStyle = theme(excess > 0 ? "comm" : "compute");
+      context.fillRect(GUTTER + i * wide, r * tall, wide - 1, tall > 6 ? tall - 1 : tall);
+    });
+    context.globalAlpha = 1;
+    const crowds = r !== worst && Math.abs(r - worst) * tall < 13;
+    if (r === worst || (r % Math.ceil(16 / tall) === 0 && !crowds)) {
+      context.fillStyle = theme(r === worst ? "text" : "faint");
+      context.fillText(`Rank ${rows[r]?.rank}`, 0, Math.min(Math.max((r + 0.5) * tall, 7), height - 6));
+    }
+  });
+}
+
+export function RanksView({
+  session,
+  figures,
+  rows,
+}: {
+  session: Session;
+  figures: Figures;
+  rows: RankRow[];
+}) {
+  const [canvas, width] = useCanvas();
+  const [measureName, setMeasure] = useState(Object.keys(MEASURES)[0] as string);
+  const [hover, setHover] = useState("");
+  const measure = MEASURES[measureName] as (typeof MEASURES)[string];
+  const cells = excesses(rows, measure);
+  const means = cells.map((row) => row.reduce((a, b) => a + b, 0) / row.length);
+  const worst = means.indexOf(Math.max(...means));
+  useLayoutEffect(() => draw(canvas.current as HTMLCanvasElement, rows, cells, worst));
+
+  const cellAt = ({ offsetX, offsetY, currentTarget }: MouseEvent): [RankRow, number] | undefined => {
+    const row = rows[Math.floor((offsetY / (currentTarget as HTMLElement).clientHeight) * rows.length)];
+    return row && offsetX >= GUTTER
+      ? [row, Math.floor(((offsetX - GUTTER) / (width - GUTTER)) * row.compute.length)]
+      : undefined;
+  };
+  const steps = figures.ranges.rows.filter((row) => row.count >= 2 * rows.length && row.kernels).slice(0, 20);
+  return (
+    <div class="pad ranks">
+      <header>
+        <select
+          aria-label="Measure"
+          value={measureName}
+          onChange={(event) => setMeasure(event.currentTarget.value)}
+        >
+          {Object.keys(MEASURES).map((name) => (
+            <option key={name}>{name}</option>
+          ))}
+        </select>
+        <select
+          aria-label="Columns"
+          value={session.state.step}
+          onChange={(event) => session.update({ step: event.currentTarget.value })}
+        >
+          <option value="">by time</option>
+          {steps.map(({ name }) => (
+            <option key={name} value={name}>
+              by {name.slice(0, 40)}
+            </option>
+          ))}
+        </select>
+        <span class="faint">
+          <i class="swatch" style={{ background: "var(--comm)" }} />
+          more than the median rank <i class="swatch" style={{ background: "var(--compute)" }} />
+          less
+        </span>
+        <span class="grow" />
+        <span data-testid="worst-rank">
+          {hover ||
+            (rows.length > 1 &&
+              `Rank ${rows[worst]?.rank} has the most: ${percent(at(means, worst))} of the time above the median`)}
+        </span>
+      </header>
+      {rows.length < 2 && <p class="empty">This compares the ranks of a job, and needs two or more.</p>}
+      <canvas
+        ref={canvas}
+        aria-label="Ranks against time"
+        style={{
+          height: `${rows.length < 2 ? 0 : Math.max(Math.min(rows.length * 32, 200), rows.length)}px`,
+        }}
+        onPointerMove={(event) => {
+          const [row, i = 0] = cellAt(event) ?? [];
+          setHover(
+            row
+              ? `Rank ${row.rank} at ${instant(at(row.edges, i), 1e6)}: ${duration(measure(row, i))} of ${duration(lengthOf(row, i))}`
+              : "",
+          );
+        }}
+        onPointerLeave={() => setHover("")}
+        onClick={(event) => {
+          const [row, i = 0] = cellAt(event) ?? [];
+          if (row) session.show([at(row.edges, i), at(row.edges, i + 1)], 1.2);
+        }}
+      />
+    </div>
+  );
+}
