@@ -12,6 +12,7 @@ from streamprof.model.batch import Batch
 from streamprof.model.errors import (
     CaptureError,
     ClosedError,
+    ConnectError,
     LaunchError,
     RecordingError,
     ServeError,
@@ -35,11 +36,14 @@ from streamprof.model.events import (
     Range,
     Resource,
     Sample,
+    Summary,
     Sync,
     UnifiedMemory,
 )
 from streamprof.model.filters import Filter
-from streamprof.profiler import LaunchedProfiler, Profiler, launch, open, profile
+from streamprof.profiler import LaunchedProfiler, Profiler
+from streamprof.sessions import launch, open, profile
+from streamprof.trigger import Trigger
 
 __all__ = [
     "Analyzer",
@@ -48,6 +52,7 @@ __all__ = [
     "Capture",
     "CaptureError",
     "ClosedError",
+    "ConnectError",
     "Diff",
     "Event",
     "Filter",
@@ -77,7 +82,9 @@ __all__ = [
     "StreamprofError",
     "Subscription",
     "SubscriptionOverflow",
+    "Summary",
     "Sync",
+    "Trigger",
     "UnifiedMemory",
     "capture",
     "diff",

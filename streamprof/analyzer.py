@@ -68,7 +68,9 @@ class Analyzer:
 class WindowStream(AsyncIterator[Report]):
     """What `prof.windows()` returns. Dropping it frees it."""
 
-    def __init__(self, hub: Hub, source: Source, seconds: float, patience: float) -> None:
+    def __init__(
+        self, hub: Hub, source: Source, seconds: float, patience: float = 1.5, filter: Filter | None = None
+    ) -> None:
         if not 0.001 <= seconds <= 86_400:
             raise ValueError(f"a window must last from 0.001 to 86,400 seconds, not {seconds}")
         self._hub = hub
@@ -78,10 +80,10 @@ class WindowStream(AsyncIterator[Report]):
         self._windows = Windows(self._length)
         self._closed: deque[Report] = deque()
         self._ended = False
-        self._mailbox = hub.subscribe(Filter(), _BUFFER, stage="windows")
-        self._began = time.time_ns()
-        if source.mode != "file":
-            self._windows.begin_at(self._began)
+        self._mailbox = hub.subscribe(filter or Filter(), _BUFFER, stage="windows")
+        self._by_the_clock = source.mode != "file" and not source.remote
+        if self._by_the_clock:
+            self._windows.begin_at(time.time_ns())
 
     def __del__(self) -> None:
         if hasattr(self, "_mailbox"):
@@ -91,16 +93,18 @@ class WindowStream(AsyncIterator[Report]):
         while not self._closed:
             if self._ended:
                 raise self._hub.error or StopAsyncIteration
-            await (self._step_file() if self._source.mode == "file" else self._step_live())
+            await (self._step_by_clock() if self._by_the_clock else self._step_by_events())
         return self._closed.popleft()
 
-    async def _step_file(self) -> None:
-        self._ended = not await self._hub.accumulate(self._mailbox, 0)
+    async def _step_by_events(self) -> None:
+        self._ended = not await self._hub.accumulate(self._mailbox, 0 if self._source.mode == "file" else _INTERVAL)
         batches = self._mailbox.take_all()
         reached = max((span[0] for batch in batches if (span := batch.span())), default=0)
-        await self._advance(batches, reached - _FILE_SLACK_NS)
+        await self._advance(
+            batches, reached - (_FILE_SLACK_NS if self._source.mode == "file" else round(self._patience * 1e9))
+        )
 
-    async def _step_live(self) -> None:
+    async def _step_by_clock(self) -> None:
         assert self._windows.next_start is not None
         until = self._windows.next_start + self._length
         with anyio.move_on_after((until - time.time_ns()) / 1e9):

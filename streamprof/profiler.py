@@ -1,18 +1,16 @@
-"""`profile()`, `launch()` and `open()`: a source, a hub and their tasks, wired together."""
+"""The profiler: a source, a hub and their subscribers, wired together."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
-from typing import IO, Any, TypeVar, Unpack, overload
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from typing import TYPE_CHECKING, TypeVar, Unpack, overload
 
 import anyio
 
 from streamprof.analysis.report import Report
+from streamprof.analysis.rules import Predicate
 from streamprof.analyzer import Analyzer, WindowStream
-from streamprof.capture.inprocess import ThisProcess
-from streamprof.capture.launcher import Command, Launcher
-from streamprof.capture.settings import Options, Settings
-from streamprof.formats.sources import FileSource, ReplaySource
+from streamprof.capture.launcher import Launcher
+from streamprof.formats.sources import FileSource
 from streamprof.hub.handler import Handler
 from streamprof.hub.hub import Hub
 from streamprof.hub.mailbox import DEFAULT_CAPACITY, Overflow
@@ -24,10 +22,12 @@ from streamprof.model.filters import Conditions, Filter
 from streamprof.model.source import Changes, Source
 from streamprof.recorder import Recorder, export
 from streamprof.tasks import BackgroundTasks
+from streamprof.trigger import Trigger
+
+if TYPE_CHECKING:
+    from streamprof.net.nats.publisher import Publisher
 
 E = TypeVar("E", bound=Event)
-Stdio = int | IO[Any] | None
-P = TypeVar("P", bound="Profiler")
 
 # Sources limit their own waiting when they stop. This is for one that hangs all the same.
 _STOP_LIMIT = 30.0
@@ -197,11 +197,14 @@ class Profiler:
         token: str | None = None,
         allow_hosts: Sequence[str] = (),
         history_bytes: int = DEFAULT_HISTORY_BYTES,
+        cert: str | None = None,
+        key: str | None = None,
     ) -> str:
         """Serves the dashboard and the websocket until the block ends, and returns the address, token included.
 
         The token is `token`, else `STREAMPROF_TOKEN`, else random. `allow_hosts` are further names, such as a proxy's,
         by which browsers may reach it. `history_bytes` caps the memory that past events take.
+        `cert` and `key` are PEM files, for TLS.
         """
         from streamprof.net.dashboard.feed import Feed
         from streamprof.net.server import Server
@@ -209,12 +212,47 @@ class Profiler:
         self._require_open()
         dashboard = Feed(self._hub, self._source, self.analyze(), self._archive, history_bytes)
         server = Server(dashboard, host, token, allow_hosts)
-        url = await server.listen(port)
+        url = await server.listen(port, cert, key)
         self._tasks.spawn(lambda: server.run(until=self._closing))
         return url
 
+    def trigger(
+        self,
+        predicate: Predicate,
+        *,
+        to: str | os.PathLike[str],
+        before: float = 5,
+        after: float = 1,
+        cooldown: float = 30,
+        max_bytes: int = 1_000_000_000,
+    ) -> Trigger:
+        """Saves the seconds around each event that sets it off, as a recording in the folder `to`.
+
+        The predicate is a rule such as "range:step>3x", a `Filter`, a function of an event, or a list of those.
+        """
+        self._require_open()
+        trigger = Trigger(self._hub, self._source, predicate, os.fspath(to), before, after, cooldown, max_bytes)
+        self._tasks.spawn(trigger.run)
+        return trigger
+
+    def publish(
+        self, broker: str, job: str, *, ranks: Collection[int] | None = (0,), host: str | None = None
+    ) -> "Publisher":
+        """Sends a summary of each GPU every second, and every event of `ranks` (None for all), to a NATS broker.
+
+        It connects, and reconnects, in the background. What a broker that is away cannot take is counted as lost.
+        """
+        from streamprof.net.nats.publisher import Publisher
+
+        self._require_open()
+        publisher = Publisher(self._hub, self._source, broker, job, ranks, host)
+        self._tasks.spawn(publisher.run)
+        return publisher
+
     async def _start(self) -> None:
         await self._source.start()
+        # A remote source learns only now whether it is a file.
+        self._hub.lossless = self._source.mode == "file"
         self._started = True
         self._tasks.spawn(self._pump)
 
@@ -288,71 +326,3 @@ class LaunchedProfiler(Profiler):
         await super()._leave(cancelled=cancelled)
         if self._started and self.returncode is None:
             self._hub.notify(f"{self._source.title} (pid {self.pid}) goes on running, no longer profiled")
-
-
-@asynccontextmanager
-async def _session(profiler: P, *, start: bool = True) -> AsyncIterator[P]:
-    try:
-        async with profiler._tasks.running():
-            if start:
-                await profiler._start()
-            # Nothing is awaited between here and the user's block, so its first subscriptions miss nothing.
-            cancelled = False
-            try:
-                yield profiler
-            except BaseException as error:
-                cancelled = isinstance(error, anyio.get_cancelled_exc_class() | KeyboardInterrupt)
-                raise
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await profiler._leave(cancelled=cancelled)
-    finally:
-        profiler._closing.set()
-        profiler._source.close()
-
-
-@asynccontextmanager
-async def profile(**options: Unpack[Options]) -> AsyncIterator[Profiler]:
-    """Profiles this process, whether or not it has started CUDA. Raises `CaptureError` if it cannot.
-
-    Leaving the block waits up to ten seconds for GPU work that is still running, without blocking the loop.
-    """
-    async with _session(Profiler(ThisProcess(Settings.of(options)))) as profiler:
-        yield profiler
-
-
-@asynccontextmanager
-async def launch(
-    command: Command,
-    *,
-    env: Mapping[str, str] | None = None,
-    cwd: str | os.PathLike[str] | None = None,
-    stdin: Stdio = None,
-    stdout: Stdio = None,
-    stderr: Stdio = None,
-    autostart: bool = True,
-    **options: Unpack[Options],
-) -> AsyncIterator[LaunchedProfiler]:
-    """Runs a program, and profiles it and all its children. If it cannot be profiled it still runs: see `notices`.
-
-    Leaving the block waits for the program. Cancelling the block terminates it. An exception in the block only stops
-    the profiling, because a consumer's fault must not cost the job.
-    """
-    launcher = Launcher(command, Settings.of(options), env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
-    async with _session(LaunchedProfiler(launcher), start=autostart) as profiler:
-        yield profiler
-        await launcher.wait()
-
-
-@asynccontextmanager
-async def open(
-    source: str | os.PathLike[str], *more: str | os.PathLike[str], replay: bool = False
-) -> AsyncIterator[Profiler]:
-    """Reads recordings, Kineto traces or folders of them as one stream, as fast as the slowest subscriber takes it.
-
-    With `replay`, it plays in a loop at the pace at which it was recorded, like a live source.
-    """
-    async with _session(
-        Profiler((ReplaySource if replay else FileSource)([os.fspath(path) for path in (source, *more)]))
-    ) as profiler:
-        yield profiler

@@ -54,3 +54,16 @@ def program(cuda, tmp_path_factory):
         return [sys.executable, os.fspath(path)]
 
     return command
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """The paths of an authority, and of the certificate and key that it gave 127.0.0.1."""
+    import trustme
+
+    authority = trustme.CA()
+    issued = authority.issue_cert("127.0.0.1")
+    paths = [str(tmp_path / name) for name in ("ca.pem", "cert.pem", "key.pem")]
+    for blob, path in zip([authority.cert_pem, issued.cert_chain_pems[0], issued.private_key_pem], paths, strict=True):
+        blob.write_to_path(path)
+    return paths

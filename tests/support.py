@@ -107,7 +107,7 @@ async def command(*arguments, **options):
 async def printed_url(process):
     """The address that a serving command prints."""
     async for line in process.stderr:
-        if found := re.search(r"http://\S+", line.decode()):
+        if found := re.search(r"https?://\S+", line.decode()):
             return found[0]
     raise AssertionError("the command printed no address")
 
@@ -175,3 +175,10 @@ async def ask(page, question, **fields):
     await page.send(json.dumps({"ask": question, **fields}))
     reply = json.loads(await page.recv())
     return reply.get("error") or reply["answer"]
+
+
+async def next_events(client):
+    """The events of a JSON client's next frame that has any."""
+    while (frame := json.loads(await client.recv()))["type"] != "events":
+        pass
+    return frame["events"]

@@ -11,7 +11,7 @@ from streamprof.analysis.report import Report
 from streamprof.analysis.steps import Steps
 from streamprof.analysis.tables import Tables
 from streamprof.model.batch import Batch, without_entries
-from streamprof.model.events import Event, GpuWork, Loss, Memory, Pending, Process, Range
+from streamprof.model.events import Event, GpuWork, Loss, Memory, Pending, Process, Range, Summary
 
 _ALWAYS = ("kernel", "memcpy", "memset", "api")
 
@@ -41,7 +41,7 @@ class Analysis:
         batch = without_entries(batch)
         timed = batch.timed
         if batch.type is Loss:
-            self._lost += int(batch["count"].sum())
+            self._lost += batch.weight
         else:
             self._untimed += len(batch) - int(timed.sum())
         if len(batch := batch.where(timed)) and batch.type is not Pending:
@@ -115,6 +115,10 @@ class Analysis:
                 self._steps.add(batch)
             elif batch.type is Memory:
                 self.devices.add_memory(batch)
+            elif batch.type is Summary:
+                for summary in batch:
+                    assert isinstance(summary, Summary)
+                    self.devices.add_summary(summary)
 
     def _count(self, batch: Batch[Event], count: int, total_ns: int) -> None:
         self._counts[batch.kind] += count
@@ -124,7 +128,9 @@ class Analysis:
             self._extent = min(start, own[0]), max(end, own[1])
 
     def _notes(self, late: int) -> list[str]:
+        summarised = self.devices.summarised
         notes = {
+            f"{summarised:,} GPUs sent only summaries, so their work is in no count or table.": summarised,
             f"{self._lost:,} events were lost, so counts and busy time are too low and idle time too high.": self._lost,
             f"{self._untimed:,} events have no usable times, and are in no count or total.": self._untimed,
             f"{late:,} events came very late. They are counted, but idle time and its causes are approximate.": late,

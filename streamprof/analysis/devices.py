@@ -1,6 +1,7 @@
 """Each GPU's busy time, launch delays and memory."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,13 +9,15 @@ from streamprof.analysis.idle import Idleness
 from streamprof.analysis.intervals import IntervalSet
 from streamprof.analysis.report import Cause, Device, Timing
 from streamprof.analysis.stats import Stats
+from streamprof.analysis.summaries import Summaries
 from streamprof.analysis.tables import timing
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
-from streamprof.model.events import Event, Kernel, Memory, Process
+from streamprof.model.events import Event, Kernel, Memory, Process, Summary
 
 _MAX_CAUSES = 20
-_MAX_PROCESSES = 4096
+_OTHERS = "(others)"
+_MAX_PROCESSES = 16_384
 
 
 def is_communication(kernel_name: str) -> bool:
@@ -26,9 +29,22 @@ class _Gpu:
         self.busy, self.comm, self.compute = IntervalSet(), IntervalSet(), IntervalSet()
         self.kernels: IntervalSet | None = None
         """The union of the two sorts of kernel. It is the same as `compute` until there is communication."""
+        self.summaries = Summaries()
+        """These stand in for the unions while the GPU's own events have not been seen."""
         self.pids: set[int] = set()
         self.live_by_pid: dict[int, int] = {}
         self.peak_bytes = 0
+
+    @property
+    def summarised(self) -> bool:
+        return self.busy.first is None
+
+    def totals(self) -> Sequence[int]:
+        """Busy, compute, communication and overlap."""
+        if self.summarised:
+            return self.summaries.totals
+        compute, comm = self.compute.total, self.comm.total
+        return self.busy.total, compute, comm, comm + compute - self.kernels.total if self.kernels else 0
 
     def add_kernels(self, starts: Array, ends: Array, communicates: Array) -> None:
         if self.kernels is None and communicates.any():
@@ -72,6 +88,15 @@ class Devices:
             delays = np.maximum(batch["start_ns"] - batch["launch_ns"], 0)
             self._delays.add(codes[launched], uuids, batch["launch_ns"][launched], delays[launched])
 
+    def add_summary(self, summary: Summary) -> None:
+        self._gpus[summary.gpu].summaries.add(summary)
+        self._gpus[summary.gpu].pids.add(summary.pid)
+
+    @property
+    def summarised(self) -> int:
+        """How many GPUs are known only from summaries."""
+        return sum(gpu.summarised and gpu.summaries.first is not None for gpu in self._gpus.values())
+
     def add_running(self, uuid: str, name: str, start: int, end: int) -> None:
         """Counts a kernel that has not finished as busy time."""
         starts, ends = np.array([start]), np.array([end])
@@ -87,20 +112,24 @@ class Devices:
 
     def spans(self) -> dict[str, tuple[int, int]]:
         """From the first start to the last end, for each GPU with work."""
-        unions = ((uuid, gpu.busy) for uuid, gpu in self._gpus.items())
+        unions = ((uuid, gpu.summaries if gpu.summarised else gpu.busy) for uuid, gpu in self._gpus.items())
         return {uuid: (busy.first, busy.last) for uuid, busy in unions if busy.first and busy.last}
 
     def classes(self, uuid: str, edges: Array) -> dict[str, Array]:
         """Between each two times: time computing; communicating and not computing; only copying or setting."""
         gpu = self._gpus[uuid]
-        compute, busy = gpu.compute.covered(edges), gpu.busy.covered(edges)
-        kernels = gpu.kernels.covered(edges) if gpu.kernels else compute
+        if gpu.summarised:
+            busy, compute, comm, overlap = gpu.summaries.covered(edges)
+            kernels = compute + comm - overlap
+        else:
+            compute, busy = gpu.compute.covered(edges), gpu.busy.covered(edges)
+            kernels = gpu.kernels.covered(edges) if gpu.kernels else compute
         return {"compute": compute, "comm": np.maximum(kernels - compute, 0), "copy": np.maximum(busy - kernels, 0)}
 
     def ranks(self) -> dict[int, tuple[str, int]]:
         """Each rank's busiest GPU, and its pid."""
         working = [(uuid, pid) for uuid, pid in self._ranks if uuid in self._gpus and pid in self._gpus[uuid].pids]
-        working.sort(key=lambda key: self._gpus[key[0]].busy.total)
+        working.sort(key=lambda key: self._gpus[key[0]].totals()[0])
         return dict(sorted({self._ranks[key]: key for key in working}.items()))
 
     def rows(self, spans: dict[str, tuple[int, int]], idleness: dict[str, Idleness]) -> list[Device]:
@@ -108,7 +137,10 @@ class Devices:
         rows = []
         for uuid, (start, end) in spans.items():
             gpu, idle = self._gpus[uuid], idleness.get(uuid, Idleness())
-            busy, comm, compute = gpu.busy.total, gpu.comm.total, gpu.compute.total
+            if gpu.summarised and gpu.summaries.first and gpu.summaries.last:
+                # A summary is never cut, so it keeps its own span.
+                start, end = gpu.summaries.first, gpu.summaries.last
+            busy, compute, comm, overlap = gpu.totals()
             rows.append(
                 Device(
                     gpu=uuid,
@@ -120,7 +152,7 @@ class Devices:
                     idle_ns=end - start - busy,
                     comm_ns=comm,
                     compute_ns=compute,
-                    overlap_ns=comm + compute - gpu.kernels.total if gpu.kernels else 0,
+                    overlap_ns=overlap,
                     idle_causes=_causes(idle, end - start - busy),
                     longest_gaps=idle.longest,
                     launch_delay=Timing(**timing(delays[uuid])) if uuid in delays else None,
@@ -132,7 +164,7 @@ class Devices:
 
 
 def _causes(idle: Idleness, idle_ns: int) -> list[Cause]:
-    """The greatest first, adding up to the idle time exactly."""
+    """The greatest first and the many small ones last, adding up to the idle time exactly."""
     totals = idle.causes.copy()
     if (explained := totals.total()) > idle_ns:  # Work came too late, and filled gaps that had been explained.
         for cause, total in idle.causes.items():
@@ -140,7 +172,7 @@ def _causes(idle: Idleness, idle_ns: int) -> list[Cause]:
     for cause, total in totals.most_common()[_MAX_CAUSES:]:
         if cause.name:
             del totals[cause]
-            totals[Cause(cause.cause, "(others)")] += total
+            totals[Cause(cause.cause, _OTHERS)] += total
     totals[Cause("unknown")] += idle_ns - totals.total()
     rows = (Cause(cause.cause, cause.name, total) for cause, total in totals.items() if total)
-    return sorted(rows, key=lambda row: (-row.total_ns, row.cause, row.name))
+    return sorted(rows, key=lambda row: (row.name == _OTHERS, -row.total_ns, row.cause, row.name))

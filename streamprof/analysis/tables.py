@@ -11,7 +11,7 @@ from streamprof.analysis.report import ApiRow, CopyRow, ErrorRow, KernelRow, Ran
 from streamprof.analysis.stats import Figures, Stats
 from streamprof.model.batch import Batch
 from streamprof.model.calls import group_of
-from streamprof.model.columns import distinct_rows
+from streamprof.model.columns import Array, distinct_rows
 from streamprof.model.events import ApiCall, Event, Kernel, Memcpy, Memset, Range
 
 OTHER = "(other names)"
@@ -22,6 +22,10 @@ _MAX_ERRORS = 100
 _DIMS = [f"{field}_{axis}" for field in ("grid", "block") for axis in "xyz"]
 # Codes that are answers, not failures: not ready, and peer access already enabled.
 _NOT_FAILURES = (0, 600, 704)
+
+
+def has_failed(calls: Batch[Event]) -> Array:
+    return ~np.isin(calls["result"], _NOT_FAILURES)
 
 
 def timing(figures: Figures) -> dict[str, Any]:
@@ -57,7 +61,7 @@ class Tables:
             codes, rows = distinct_rows([names.codes, *(batch[column] for column in _DIMS)])
             self._shapes.add(codes, [(names.values[code], *dims) for code, *dims in rows], *times, **cut)
         elif batch.type is ApiCall:
-            failed = ~np.isin(batch["result"], _NOT_FAILURES)
+            failed = has_failed(batch)
             self.stats["api"].add(*names, *times, failed=failed, **cut)
             if failed.any():
                 self._add_errors(batch.select(failed))

@@ -1,4 +1,29 @@
-"""Numbers for people to read."""
+"""Numbers as people read and write them."""
+
+import re
+from decimal import Decimal
+
+from streamprof.model.errors import SettingsError
+
+_TIME_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+_SIZE_UNITS = {"b": 1} | {
+    f"{prefix}{i}b": base**power for power, prefix in enumerate("kmgt", 1) for i, base in (("", 1000), ("i", 1024))
+}
+
+
+def _quantity(option: str, text: str, units: dict[str, int], example: str) -> int:
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d{1,18})?) ?(\w+)", text.strip().lower())
+    if not found or found[2] not in units:
+        raise SettingsError(f"{option} needs a number and a unit, such as {example}, not {text!r}")
+    return round(Decimal(found[1]) * units[found[2]])
+
+
+def parse_duration(what: str, text: str) -> int:
+    return _quantity(what, text, _TIME_UNITS, "50us, 20ms or 1.5s")
+
+
+def parse_size(what: str, text: str) -> int:
+    return _quantity(what, text, _SIZE_UNITS, "500MB or 2GiB")
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:

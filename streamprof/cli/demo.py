@@ -11,7 +11,7 @@ import streamprof
 from streamprof.cli.checks import examine, frame_loop
 from streamprof.cli.messages import say
 from streamprof.cli.run import run_program
-from streamprof.cli.serving import LOOPBACK, AllowHost, Host, Port, Serving, Token, serve_until_interrupted
+from streamprof.cli.serving import LOOPBACK, AllowHost, Cert, Host, Key, Port, Serving, Token, serve_until_interrupted
 
 
 def demo(
@@ -23,9 +23,11 @@ def demo(
     port: Port = None,
     token: Token = None,
     allow_host: AllowHost = None,
+    cert: Cert = None,
+    key: Key = None,
 ) -> None:
     """Watch a small workload: live where there is a GPU, and a replay of a real run elsewhere."""
-    raise typer.Exit(anyio.run(_demo, Serving(host, port, token, allow_host), seconds, replay))
+    raise typer.Exit(anyio.run(_demo, Serving(host, port, token, allow_host, None, cert, key), seconds, replay))
 
 
 async def _demo(serving: Serving, seconds: float | None, replay: bool) -> int:

@@ -9,7 +9,7 @@ import typer
 import streamprof
 from streamprof.analysis.names import short_name
 from streamprof.cli.messages import say
-from streamprof.cli.reading import Json, Top, print_json, report_on
+from streamprof.cli.reading import Json, Seconds, Top, print_json, report_on
 
 REGRESSED = 3
 
@@ -28,10 +28,11 @@ def diff(
     ] = None,
     json: Json = False,
     top: Top = 10,
+    seconds: Seconds = None,
 ) -> None:
     """Show what got slower or faster, by kernel and by range."""
     limit = None if fail_above is None else _fraction(fail_above)
-    reports = [anyio.run(report_on, [source]) for source in (before, after)]
+    reports = [anyio.run(report_on, [source], seconds) for source in (before, after)]
     result = streamprof.diff(*reports)
     if json:
         print_json(result)

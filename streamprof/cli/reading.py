@@ -1,10 +1,10 @@
 """What the commands that read a source have in common."""
 
 import re
+import signal
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from decimal import Decimal
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
 
 import anyio
@@ -13,10 +13,19 @@ import typer
 
 import streamprof
 from streamprof import Filter, Profiler, Report, SettingsError
+from streamprof.analysis.units import parse_duration
 from streamprof.cli.capturing import given
 
-Sources = Annotated[list[str], typer.Argument(help="Recordings, Kineto traces or folders of them.", show_default=False)]
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        help="Recordings, Kineto traces or folders of them; or a server's or a broker's address.", show_default=False
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Seconds = Annotated[
+    float | None, typer.Option(min=0, help="Listen to a live source this long.", show_default="to its end")
+]
 Top = Annotated[int, typer.Option(min=1, help="Rows in each table.")]
 
 
@@ -34,25 +43,10 @@ Since = Annotated[str | None, _filter("From this long after the first event, suc
 Until = Annotated[str | None, _filter("To this long after the first event.", "--to", metavar="TIME")]
 
 _C1 = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
-_TIME_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
-_SIZE_UNITS = {"b": 1} | {
-    f"{prefix}{i}b": base**power for power, prefix in enumerate("kmgt", 1) for i, base in (("", 1000), ("i", 1024))
-}
-
-
-def _quantity(option: str, text: str, units: dict[str, int], example: str) -> int:
-    found = re.fullmatch(r"(\d{1,18}(?:\.\d{1,18})?) ?(\w+)", text.strip().lower())
-    if not found or found[2] not in units:
-        raise SettingsError(f"{option} needs a number and a unit, such as {example}, not {text!r}")
-    return round(Decimal(found[1]) * units[found[2]])
 
 
 def nanoseconds(option: str, text: str | None) -> int | None:
-    return None if text is None else _quantity(option, text, _TIME_UNITS, "50us, 20ms or 1.5s")
-
-
-def size_in_bytes(option: str, text: str | None) -> int | None:
-    return None if text is None else _quantity(option, text, _SIZE_UNITS, "500MB or 2GiB")
+    return None if text is None else parse_duration(option, text)
 
 
 async def selection(
@@ -110,9 +104,29 @@ async def _show_progress(profiler: Profiler) -> None:
             await anyio.sleep(0.1)
 
 
-async def report_on(sources: list[str]) -> Report:
+async def report_on(sources: list[str], seconds: float | None = None) -> Report:
     async with reading(sources) as profiler:
-        return await profiler.analyze().report()
+        analyzer = profiler.analyze()
+        await until_done(profiler, seconds)
+        return await analyzer.report(flush=False)
+
+
+async def until_done(profiler: Profiler, seconds: float | None) -> None:
+    """Waits for a file's end. A live source is also done when the time is up, or at Ctrl-C."""
+    if profiler.progress is not None:
+        return await profiler.wait()
+    with anyio.open_signal_receiver(signal.SIGINT) as interrupts, anyio.move_on_after(seconds):
+        async with anyio.create_task_group() as tasks:
+
+            async def watch() -> None:
+                with suppress(streamprof.StreamprofError):  # It is raised again by whatever reads the results.
+                    await profiler.wait()
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(watch)
+            await anext(interrupts)
+            tasks.cancel_scope.cancel()
+    return None
 
 
 def print_json(value: object) -> None:

@@ -2,12 +2,12 @@
 
 import anyio
 
-from streamprof.cli.reading import Json, Sources, Top, print_json, report_on
+from streamprof.cli.reading import Json, Seconds, Sources, Top, print_json, report_on
 
 
-def report(sources: Sources, json: Json = False, top: Top = 10) -> None:
+def report(sources: Sources, json: Json = False, top: Top = 10, seconds: Seconds = None) -> None:
     """Print totals, idle time by cause, and what to fix first."""
-    result = anyio.run(report_on, sources)
+    result = anyio.run(report_on, sources, seconds)
     if json:
         return print_json(result)
     from rich.console import Console

@@ -1,12 +1,13 @@
 """`streamprof run`."""
 
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import anyio
 import typer
 
 import streamprof
+from streamprof.cli import outputs
 from streamprof.cli.capturing import (
     Calls,
     Capture,
@@ -22,18 +23,21 @@ from streamprof.cli.capturing import (
     given,
 )
 from streamprof.cli.messages import say
-from streamprof.cli.reading import size_in_bytes
-from streamprof.cli.serving import LOOPBACK, AllowHost, History, Host, Port, Serving, Token
+from streamprof.cli.serving import LOOPBACK, AllowHost, Cert, History, Host, Key, Port, Serving, Token
 from streamprof.cli.signals import signal_relay
 
 
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
-    record: Annotated[Path | None, typer.Option(metavar="FILE", help="Save every event to this .arrows file.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Let --record replace a file.")] = False,
-    record_limit: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Keep only the latest events, in a folder of at most this size.")
-    ] = None,
+    record: outputs.Record = None,
+    overwrite: outputs.Overwrite = False,
+    record_limit: outputs.RecordLimit = None,
+    publish: outputs.Publish = None,
+    job: outputs.Job = None,
+    publish_ranks: outputs.PublishRanks = "0",
+    snapshot_when: outputs.SnapshotWhen = None,
+    snapshot_to: outputs.SnapshotTo = Path("snapshots"),
+    snapshot_limit: outputs.SnapshotLimit = "1GB",
     calls: Calls = None,
     capture: Capture = None,
     enter_exit: EnterExit = None,
@@ -52,12 +56,14 @@ def run(
     token: Token = None,
     allow_host: AllowHost = None,
     history: History = None,
+    cert: Cert = None,
+    key: Key = None,
 ) -> None:
     """Profile an unchanged program and its children, and exit with its status."""
-    serving = Serving(host, port, token, allow_host, history) if serve else None
-    if record_limit and not record:
-        raise streamprof.SettingsError("--record-limit needs --record")
-    max_bytes = size_in_bytes("--record-limit", record_limit)
+    serving = Serving(host, port, token, allow_host, history, cert, key) if serve else None
+    sinks = outputs.Outputs(
+        record, overwrite, record_limit, publish, job, publish_ranks, snapshot_when, snapshot_to, snapshot_limit
+    )
     options = given(
         calls=calls,
         capture=capture,
@@ -70,20 +76,13 @@ def run(
         device_buffer_bytes=device_buffer_bytes,
         device_buffer_limit=device_buffer_limit,
     )
-    recording = Recording(record, overwrite, max_bytes) if record else None
-    raise typer.Exit(anyio.run(lambda: run_program(command, serving, recording, hold=hold and serve, **options)))
-
-
-class Recording(NamedTuple):
-    path: Path
-    overwrite: bool
-    max_bytes: int | None
+    raise typer.Exit(anyio.run(lambda: run_program(command, serving, sinks, hold=hold and serve, **options)))
 
 
 async def run_program(
     command: list[str],
     serving: Serving | None,
-    recording: Recording | None = None,
+    sinks: outputs.Outputs | None = None,
     *,
     hold: bool = False,
     **options: Any,
@@ -94,8 +93,8 @@ async def run_program(
             analyzer = profiler.analyze()
             if serving:
                 await serving.start(profiler)
-            if recording:
-                await profiler.record(recording.path, overwrite=recording.overwrite, max_bytes=recording.max_bytes)
+            if sinks:
+                await sinks.attach(profiler)
             await profiler.start()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(relay.run, profiler)
@@ -105,8 +104,8 @@ async def run_program(
             if hold:
                 say("the program has ended. The dashboard stays up until Ctrl-C.")
                 await relay.next_signal()
-    if recording:
-        say(f"recorded to {recording.path}")
+    if sinks and sinks.record:
+        say(f"recorded to {sinks.record}")
     return profiler.exit_status or 0
 
 

@@ -8,9 +8,9 @@ import anyio
 import typer
 
 from streamprof import Profiler, ServeError, StreamprofError
+from streamprof.analysis.units import parse_size
 from streamprof.cli.capturing import given
 from streamprof.cli.messages import say
-from streamprof.cli.reading import size_in_bytes
 
 LOOPBACK = "127.0.0.1"
 # A fixed port keeps an SSH tunnel working from run to run.
@@ -32,6 +32,8 @@ AllowHost = Annotated[
     list[str] | None, typer.Option(help="Another name by which browsers reach the server, such as a proxy's.")
 ]
 History = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for past events.", show_default="256MB")]
+Cert = Annotated[str | None, typer.Option(metavar="FILE", help="A PEM certificate, to serve with TLS.")]
+Key = Annotated[str | None, typer.Option(metavar="FILE", help="Its private key, if that is a separate file.")]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Serving:
     token: str | None
     allow_hosts: list[str] | None
     history: str | None = None
+    cert: str | None = None
+    key: str | None = None
 
     async def start(self, profiler: Profiler, *, grace: float = 0) -> None:
         """A source that fails within `grace` seconds raises its error, and no address is printed."""
@@ -56,8 +60,10 @@ class Serving:
         say(f"dashboard at {url}")
 
     async def _serve(self, profiler: Profiler, port: int) -> str:
-        more = given(allow_hosts=self.allow_hosts, history_bytes=size_in_bytes("--history", self.history))
-        return await profiler.serve(self.host, port, token=self.token, **more)
+        more = given(
+            allow_hosts=self.allow_hosts, history_bytes=parse_size("--history", self.history) if self.history else None
+        )
+        return await profiler.serve(self.host, port, token=self.token, cert=self.cert, key=self.key, **more)
 
 
 async def serve_until_interrupted(profiler: Profiler, serving: Serving, seconds: float | None = None) -> None:

@@ -3,7 +3,18 @@
 import anyio
 
 from streamprof.cli.reading import Sources, reading
-from streamprof.cli.serving import LOOPBACK, AllowHost, History, Host, Port, Serving, Token, serve_until_interrupted
+from streamprof.cli.serving import (
+    LOOPBACK,
+    AllowHost,
+    Cert,
+    History,
+    Host,
+    Key,
+    Port,
+    Serving,
+    Token,
+    serve_until_interrupted,
+)
 
 
 def view(
@@ -13,11 +24,13 @@ def view(
     token: Token = None,
     allow_host: AllowHost = None,
     history: History = None,
+    cert: Cert = None,
+    key: Key = None,
 ) -> None:
     """Show any source in the dashboard, until Ctrl-C."""
 
     async def show() -> None:
         async with reading(sources) as profiler:
-            await serve_until_interrupted(profiler, Serving(host, port, token, allow_host, history))
+            await serve_until_interrupted(profiler, Serving(host, port, token, allow_host, history, cert, key))
 
     anyio.run(show)

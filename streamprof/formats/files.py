@@ -12,10 +12,9 @@ from streamprof.formats.base import Reader
 from streamprof.model.batch import Batch
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
+from streamprof.model.pids import DistinctPids
 
 _EXTENSIONS = (".arrows", ".json", ".json.gz", ".parquet")
-# Above any pid that Linux gives out.
-_FIRST_SPARE_PID = 1 << 23
 
 
 def _in_natural_order(name: str) -> list[tuple[int, str]]:
@@ -56,8 +55,7 @@ class Files:
     def __init__(self, paths: Sequence[str], span: tuple[int, int] | None = None) -> None:
         """With a span, whatever lies outside it may be skipped."""
         self.readers: list[Reader] = []
-        self._owners: dict[int, tuple[str, int]] = {}
-        self._spare_pids: dict[tuple[int, str, int], int] = {}
+        self._pids = DistinctPids()
         try:
             # A file that is named twice, or again through its folder, counts once.
             for path in {os.path.realpath(file): file for named in paths for file in _expand(named)}.values():
@@ -99,16 +97,15 @@ class Files:
             yield from advance(number)
 
     def _with_distinct_pids(self, reader: Reader) -> Iterator[Batch[Event] | None]:
-        """Processes on different hosts, or in different containers, may have the same pid. Later ones get a new one."""
         renumbered: dict[int, int] = {}
         for batch in reader:
             if batch is not None and batch.type is Process:
                 for process in batch:
                     assert isinstance(process, Process)
-                    identity = process.host or reader.path, process.start_ns
-                    if self._owners.setdefault(process.pid, identity) != identity:
-                        spare = _FIRST_SPARE_PID + len(self._spare_pids)
-                        renumbered[process.pid] = self._spare_pids.setdefault((process.pid, *identity), spare)
+                    if (
+                        pid := self._pids.of(process.pid, (process.host or reader.path, process.start_ns))
+                    ) != process.pid:
+                        renumbered[process.pid] = pid
             if batch is not None and renumbered:
                 pids = batch["pid"]
                 batch = batch.replace(

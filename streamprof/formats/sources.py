@@ -15,7 +15,6 @@ from streamprof.model.source import Mode, Sink, Source
 
 _REPLAY_STEP_NS = 20_000_000
 _MAX_REPLAY_EVENTS = 2_000_000
-_TIMES = ("start_ns", "end_ns", "launch_ns", "gpu_start_ns", "gpu_end_ns")
 
 
 class FileSource(Source):
@@ -108,8 +107,7 @@ class ReplaySource(FileSource):
             for step in range(self._start_ns, self._end_ns + 1, _REPLAY_STEP_NS):
                 await anyio.sleep_until(began + (step + _REPLAY_STEP_NS - self._start_ns) / 1e9)
                 for due in self._ending_in(step):
-                    times = (name for name in due.columns if name in _TIMES)
-                    await sink.publish(due.replace(**{name: due[name] + shift * (due[name] != 0) for name in times}))
+                    await sink.publish(due.shifted(shift))
 
     def _ending_in(self, step: int) -> Iterator[Batch[Event]]:
         for batch in self._batches:

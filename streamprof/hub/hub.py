@@ -1,6 +1,7 @@
 """The hub: takes batches from a source and offers each to every subscriber."""
 
 import logging
+from typing import NamedTuple
 
 import anyio
 
@@ -13,7 +14,16 @@ logger = logging.getLogger("streamprof")
 
 _LOSSLESS_CAPACITY = 131_072
 _MAX_NOTICES = 100
-_MAX_PROCESSES = 4096
+_MAX_PROCESSES = 16_384
+
+
+class Snapshot(NamedTuple):
+    """A recording that a trigger saved."""
+
+    path: str
+    reason: str
+    start_ns: int
+    end_ns: int
 
 
 class Hub:
@@ -24,6 +34,7 @@ class Hub:
         """Events dropped before they reached the hub."""
         self.origin_ns: int | None = None
         """The first time in the stream, which times shown to people are counted from."""
+        self.snapshots: list[Snapshot] = []
         self.notices: list[str] = []
         self.processes: dict[tuple[str, int], Process] = {}
         self.ended = anyio.Event()
@@ -65,7 +76,7 @@ class Hub:
         if self.origin_ns is None and (span := batch.span()):
             self.origin_ns = span[0]
         if batch.type is Loss:
-            self.lost += int(batch["count"].sum())
+            self.lost += batch.weight
         elif batch.type is Process:
             self._remember(batch)
         for mailbox in mailboxes:

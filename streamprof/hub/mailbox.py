@@ -20,7 +20,7 @@ _MERGE_AT = 512
 _MERGED_ROWS = 4096
 
 
-class _Signal:
+class Signal:
     """Wakes every task that is waiting at the time."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class Mailbox:
         self.filter = filter
         self.lost = 0
         self.closed = False
-        self._changed = _Signal()
+        self._changed = Signal()
         self._capacity = capacity
         self._overflow = overflow
         self._stage = stage
@@ -100,6 +100,10 @@ class Mailbox:
 
     def take_all(self) -> list[Batch[Event]]:
         return list(iter(self.take, None))
+
+    @property
+    def ended(self) -> bool:
+        return self._ended or self.closed
 
     async def wait_until_filling(self) -> None:
         """Returns when a quarter of the room is taken, or no more will come."""

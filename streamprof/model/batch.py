@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from streamprof.model.columns import Array, Field, columns_of, compact, fields_of, intern
-from streamprof.model.events import ApiCall, Event
+from streamprof.model.events import ApiCall, Event, Loss
 
 if TYPE_CHECKING:
     import pyarrow
@@ -17,6 +17,7 @@ E_co = TypeVar("E_co", bound=Event, covariant=True)
 
 # Events are built this many at a time, so that iterating a large batch neither stalls the loop nor fills memory.
 _BUILD_ROWS = 2048
+_TIMES = ("start_ns", "end_ns", "launch_ns", "gpu_start_ns", "gpu_end_ns")
 
 
 class Texts(NamedTuple):
@@ -126,6 +127,24 @@ class Batch(Generic[E_co]):
     def duration_ns(self) -> Array:
         """`Event.duration_ns` for each row."""
         return np.where(self.timed, self["end_ns"] - self["start_ns"], 0)
+
+    @property
+    def weight(self) -> int:
+        """How many events it accounts for. A loss accounts for those that were lost."""
+        return int(self["count"].sum()) if self.type is Loss else self._length
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly, the memory that it takes."""
+        sizes = (
+            data.codes.nbytes + sum(map(len, data.values)) if isinstance(data, Texts) else data.nbytes
+            for data in self._columns.values()
+        )
+        return sum(sizes) + 200 * len(self._columns)
+
+    def shifted(self, ns: int) -> "Batch[E_co]":
+        """With every time moved. A time of 0 means none, and stays."""
+        return self.replace(**{name: self[name] + ns * (self[name] != 0) for name in self._columns if name in _TIMES})
 
     def span(self) -> tuple[int, int] | None:
         """The first start and the last end of the timed events, if there are any."""

@@ -29,6 +29,10 @@ class ServeError(StreamprofError):
     """The server cannot start."""
 
 
+class ConnectError(StreamprofError):
+    """A server or a broker cannot be reached, or will not have us."""
+
+
 class SubscriptionOverflow(StreamprofError):
     """A subscription made with `overflow="raise"` fell behind."""
 

@@ -224,6 +224,18 @@ class Pending(Event, frozen=True, tag="pending"):
         return self.duration_ns
 
 
+class Summary(Event, frozen=True, tag="summary"):
+    """A GPU's figures over a window of time. Nodes of a large job send these in place of every kernel."""
+
+    kind = "summary"
+
+    gpu: str = ""
+    busy_ns: int = 0
+    compute_ns: int = 0
+    comm_ns: int = 0
+    overlap_ns: int = 0
+
+
 class Gpu(msgspec.Struct, frozen=True):
     """A GPU as one process sees it."""
 
@@ -247,6 +259,8 @@ class Process(Event, frozen=True, tag="process"):
     local_rank: Int32 = -1
     world_size: Int32 = -1
     gpus: tuple[Gpu, ...] = ()
+    clock_offset_ns: int = 0
+    """For a process heard through a broker, an estimate of how far ahead its host's clock is."""
     cupti_version: Int32 = 0
     cupti_path: str = ""
 
@@ -274,6 +288,7 @@ KINDS: dict[str, type[Event]] = {
         Overhead,
         Sample,
         Pending,
+        Summary,
         Process,
         Loss,
     )

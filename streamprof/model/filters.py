@@ -74,12 +74,14 @@ class Filter:
 
     def apply(self, batch: Batch[Event]) -> Batch[Event] | None:
         """The matching part of a batch, or None if that is nothing."""
+        keep = self.mask(batch)
+        return batch.where(keep) if keep.any() else None
+
+    def mask(self, batch: Batch[Event]) -> Array:
         if batch.type is Loss:
-            return batch if self.wants_losses else None
-        if batch.type is Process and self._wants_processes:
-            return batch
-        if batch.type not in self.kinds:
-            return None
+            return np.full(len(batch), self.wants_losses)
+        if batch.type not in self.kinds or (batch.type is Process and self._wants_processes):
+            return np.full(len(batch), batch.type in self.kinds)
         keep = np.ones(len(batch), bool)
         if self._name is not None:
             keep &= batch.texts("name").test(self._name.search)
@@ -95,6 +97,4 @@ class Filter:
             keep &= batch.timed & (batch["end_ns"] >= since)
         if until is not None:
             keep &= batch.timed & (batch["start_ns"] <= until)
-        if not keep.any():
-            return None
-        return batch.where(keep)
+        return keep

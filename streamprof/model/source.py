@@ -32,6 +32,8 @@ class Sink(Protocol):
 
 class Source(ABC):
     mode: Mode
+    remote = False
+    """Whether its events are stamped by other machines' clocks."""
     title: str
     """A short name for people to read. Never a program's arguments, which may hold secrets."""
 

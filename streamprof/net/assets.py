@@ -28,7 +28,10 @@ def asset(path: str) -> Response | None:
     if path not in _FILES:
         return None
     name, media_type = _FILES[path]
-    body = _read(name)
+    return respond(media_type, _read(name))
+
+
+def respond(media_type: str, body: bytes) -> Response:
     headers = {
         "Content-Type": f"{media_type}; charset=utf-8",
         "Content-Length": str(len(body)),

@@ -1,14 +1,12 @@
 """/control: changing what a running program captures. One JSON object goes each way."""
 
-from urllib.parse import urlsplit, urlunsplit
-
 import msgspec
-from websockets.asyncio.client import connect
 from websockets.asyncio.server import ServerConnection
-from websockets.exceptions import WebSocketException
+from websockets.exceptions import ConnectionClosed
 
-from streamprof.model.errors import ServeError, SettingsError
+from streamprof.model.errors import ConnectError, SettingsError
 from streamprof.model.source import Changes, Source
+from streamprof.net.address import connect_to
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,24 +25,14 @@ async def obey(connection: ServerConnection, source: Source) -> None:
     await connection.send(msgspec.json.encode(reply), text=True)
 
 
-def websocket_url(address: str, path: str) -> str:
-    """The websocket at `path` of the server that printed an address, which may be behind a proxy's prefix."""
-    parts = urlsplit(address)
-    scheme = {"http": "ws", "https": "wss"}.get(parts.scheme, parts.scheme)
-    return urlunsplit((scheme, parts.netloc, parts.path.removesuffix("/stream").rstrip("/") + path, parts.query, ""))
-
-
 async def send_changes(address: str, changes: Changes) -> Changes:
     """Asks a server to change what it captures, and returns all that it now does."""
     try:
-        async with connect(websocket_url(address, "/control"), proxy=None) as connection:
+        async with await connect_to(address, "/control") as connection:
             await connection.send(msgspec.json.encode(changes), text=True)
             reply = msgspec.json.decode(await connection.recv())
-    except (OSError, ValueError, WebSocketException) as error:
-        reason = str(error).replace(address.partition("?")[2] or "\0", "…")
-        raise ServeError(
-            f"cannot reach streamprof: {reason}. Give the address that it printed, token included."
-        ) from None
+    except ConnectionClosed:
+        raise ConnectError("streamprof ended before it answered") from None
     if "error" in reply:
         raise SettingsError(reply["error"])
     return Changes(calls=reply["calls"], capture=reply["capture"], enter_exit=reply["enter_exit"])

@@ -1,9 +1,9 @@
-"""One port for the dashboard's page (/), its queries (/view), the event stream (/stream) and commands (/control)."""
+"""One port for the dashboard (/ and /view), the event stream (/stream), commands (/control) and /metrics."""
 
 import logging
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -14,11 +14,15 @@ from websockets.http11 import Request, Response
 
 from streamprof.model.errors import ServeError
 from streamprof.net.access import Access
-from streamprof.net.assets import asset
+from streamprof.net.address import QUIET
+from streamprof.net.assets import asset, respond
 from streamprof.net.control import obey
 from streamprof.net.dashboard.conversation import converse
 from streamprof.net.dashboard.feed import Feed
-from streamprof.net.stream import StreamRequest, stream_events
+from streamprof.net.metrics import Metrics
+from streamprof.net.stream.frames import schema
+from streamprof.net.stream.request import parse_query
+from streamprof.net.stream.service import StreamService
 
 MAX_CLIENTS = 64
 
@@ -26,10 +30,23 @@ _MAX_REQUEST_BYTES = 4096
 # How long clients get to take the last events, in seconds.
 _FAREWELL = 3.0
 
-# websockets logs every port scan as an error, and at debug level every address, token included. Under `streamprof run`
-# both would land in the job's output.
-_quiet = logging.Logger("streamprof.websockets", logging.CRITICAL)
 logger = logging.getLogger("streamprof")
+
+
+def _tls(cert: str | None, key: str | None) -> ssl.SSLContext | None:
+    if cert is None:
+        if key is not None:
+            raise ServeError("a key needs its certificate: give --cert too")
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        # With no password given, OpenSSL would ask for one on the job's terminal.
+        context.load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise ServeError(
+            f"cannot use {cert} and its key: {error.strerror}. Give PEM files, the key unencrypted."
+        ) from error
+    return context
 
 
 class Server:
@@ -42,43 +59,52 @@ class Server:
         except ServeError:
             feed.close()
             raise
+        self._streams = StreamService(feed.hub, feed.source, feed.archive)
+        self._metrics = Metrics(feed)
         self._clients: set[ServerConnection] = set()
         self._closing = anyio.Event()
         self._routes: dict[str, Callable[[ServerConnection, str], Awaitable[None]]] = {
-            "/stream": self._stream,
+            "/stream": self._streams.serve,
             "/view": lambda connection, _: converse(connection, feed, self._closing),
             "/control": lambda connection, _: obey(connection, feed.source),
         }
 
-    async def listen(self, port: int) -> str:
+    async def listen(self, port: int, cert: str | None, key: str | None) -> str:
         """Starts listening, and returns the address to open."""
         try:
+            tls = _tls(cert, key)
             family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
             sock = await anyio.to_thread.run_sync(lambda: socket.create_server((self._host, port), family=family))
             self._server = await serve(
                 self._handle,
                 sock=sock,
+                ssl=tls,
                 process_request=self._route,
                 # Deflate tops out near 30 MB/s, far below a busy job's rate.
                 compression=None,
                 max_size=_MAX_REQUEST_BYTES,
                 close_timeout=1,
                 server_header=None,
-                logger=_quiet,
+                logger=QUIET,
             )
-        except (OSError, OverflowError) as error:
+        except (OSError, OverflowError, ServeError) as error:
             self._feed.close()
+            self._streams.close()
+            if isinstance(error, ServeError):
+                raise
             reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
             raise ServeError(
                 f"cannot serve on {self._host} port {port}: {reason}. Choose another; port 0 is any free one."
             ) from error
         host = socket.gethostname() if self._access.everywhere else self._host
         host = f"[{host}]" if ":" in host else host
-        return f"http://{host}:{sock.getsockname()[1]}/?token={quote(self._access.token, safe='')}"
+        return f"http{'s' if tls else ''}://{host}:{sock.getsockname()[1]}/?token={quote(self._access.token, safe='')}"
 
     async def run(self, until: anyio.Event) -> None:
         try:
-            await self._feed.run()
+            async with anyio.create_task_group() as subscribers:
+                subscribers.start_soon(self._feed.run)
+                subscribers.start_soon(self._streams.run)
             await until.wait()
             self._closing.set()
             self._server.close(close_connections=False)
@@ -90,22 +116,28 @@ class Server:
             for client in self._clients:
                 client.transport.abort()
 
-    def _route(self, connection: ServerConnection, request: Request) -> Response | None:
+    async def _route(self, connection: ServerConnection, request: Request) -> Response | None:
         """Answers plain requests and refusals. websockets checks no Origin by itself."""
         path, _, query = request.path.partition("?")
         if reason := self._access.misdirected(request):
             return connection.respond(HTTPStatus.FORBIDDEN, reason)
         if page := asset(path):
             return page
-        if path not in self._routes:
+        if path == "/stream/schema":
+            return respond("application/schema+json", schema())
+        if path not in (*self._routes, "/metrics"):
             return connection.respond(HTTPStatus.NOT_FOUND, "There is nothing here. Try / or /stream.\n")
         if not self._access.has_token(request):
-            return connection.respond(HTTPStatus.UNAUTHORIZED, "Give the token that streamprof printed.\n")
+            return connection.respond(
+                HTTPStatus.UNAUTHORIZED, "Give the address that streamprof printed, token included.\n"
+            )
+        if path == "/metrics":
+            return respond("text/plain; version=0.0.4", await self._metrics.render())
         if len(self._clients) >= MAX_CLIENTS:
             return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, f"There are already {MAX_CLIENTS} clients.\n")
         if path == "/stream":
             try:
-                StreamRequest.parse(query)
+                parse_query(query)
             except ValueError as error:
                 return connection.respond(HTTPStatus.BAD_REQUEST, f"{error}\n")
         return None
@@ -124,22 +156,3 @@ class Server:
             raise
         finally:
             self._clients.remove(connection)
-
-    async def _stream(self, connection: ServerConnection, query: str) -> None:
-        request = StreamRequest.parse(query)
-        mailbox = self._hub.subscribe(request.filter, stage="client")
-        async with anyio.create_task_group() as tasks:
-
-            async def until_client_leaves() -> None:
-                with suppress(ConnectionClosed):
-                    async for _ in connection:
-                        pass
-                mailbox.close()
-
-            tasks.start_soon(until_client_leaves)
-            try:
-                with suppress(ConnectionClosed):
-                    await stream_events(connection, self._hub, mailbox, request.as_json)
-            finally:
-                mailbox.close()
-                tasks.cancel_scope.cancel()

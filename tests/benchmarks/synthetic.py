@@ -27,10 +27,6 @@ def repeated(events):
     for turn in itertools.count():
         shift = turn * (end - start)
         for parts in slices:
-            yield [
-                b.replace(**{c: b[c] + shift for c in ("start_ns", "end_ns", "launch_ns") if c in b.columns})
-                for b in parts
-                if len(b)
-            ]
+            yield [part.shifted(shift) for part in parts if len(part)]
             if (events := events - sum(map(len, parts))) <= 0:
                 return

@@ -2,11 +2,11 @@
 
     python tests/benchmarks/traces.py TRACE.json.gz
 
-The trace, which must be one that torch.profiler wrote with an event on each few lines, is repeated end to end to pass
-200 MB. Each tool runs in a process of its own, from its start; the best of three counts.
+The trace is repeated end to end to pass 200 MB. Each tool runs in a process of its own, from its start; the best of three counts.
 """
 
 import gzip
+import json
 import os
 import re
 import subprocess
@@ -26,7 +26,7 @@ TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
 def repeat(text, times, folder):
     """Writes the trace with its events repeated, each time later and with other ids, but spelt as they were."""
     start = text.index("[", text.index('"traceEvents"')) + 1
-    end = text.rindex("]", 0, text.index('"traceName"', start))
+    end = json.JSONDecoder().raw_decode(text, start - 1)[1] - 1
     stamps = [int(stamp) for stamp in re.findall(r'"ts": (\d+)', text)]
     steps = {"ts": max(stamps) - min(stamps) + 1000, "correlation": 10**6, "id": 10**6}
     folder.mkdir()

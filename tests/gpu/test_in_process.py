@@ -48,6 +48,14 @@ def test_existing_contexts_and_streams_are_found(seen):
     assert "stream" in seen["found"]
 
 
+def test_a_recording_is_thirty_times_smaller_than_torch_profilers_json(python, tmp_path):
+    for tool, name in (("torch", "a.json"), ("streamprof", "a.arrows")):
+        subprocess.run(python("train", "--save", tmp_path / name, "--compare", tool), check=True, capture_output=True)
+    theirs, ours = ((tmp_path / name).stat().st_size for name in ("a.json", "a.arrows"))
+    print(f"{theirs:,} against {ours:,} bytes: {theirs / ours:.0f}x")
+    assert theirs >= 30 * ours
+
+
 def test_names_counts_and_durations_match_torch_profiler(python):
     theirs, ours = (printed(python("train", "--compare", tool)) for tool in ("torch", "streamprof"))
     assert Counter(name for name, _ in ours) == Counter(name for name, _ in theirs)

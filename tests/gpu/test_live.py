@@ -1,13 +1,16 @@
 """The commands, with clients attached while the program runs."""
 
 import asyncio
-import json
 import subprocess
+import sys
+from collections import Counter
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from support import STREAMPROF, ask, command, printed_url, stream_url, view_url
+from support import STREAMPROF, ask, command, next_events, printed_url, stream_url, view_url
 from websockets.asyncio.client import connect
+
+import streamprof
 
 
 def test_doctor():
@@ -20,7 +23,7 @@ def test_doctor():
 async def test_a_client_sees_the_demo_live():
     async with command("demo", "--port", 0) as process:
         async with connect(stream_url(await printed_url(process), "kinds=kernel")) as client:
-            kernels = json.loads(await client.recv())
+            kernels = await next_events(client)
         assert kernels[0]["name"].startswith("render_julia")
         assert process.returncode is None
 
@@ -31,7 +34,7 @@ async def test_clients_see_a_training_job_while_it_runs(python):
         names = set()
         async with connect(stream_url(url, "kinds=kernel")) as client:
             while not any("adam" in name.lower() for name in names):
-                names.update(kernel["name"] for kernel in json.loads(await client.recv()))
+                names.update(kernel["name"] for kernel in (await next_events(client)))
         async with connect(view_url(url), max_size=None) as page:
             figures, timeline = await ask(page, "figures"), await ask(page, "timeline", width=1000)
         assert process.returncode is None
@@ -72,7 +75,7 @@ async def test_twenty_seconds_of_graph_replays_lose_nothing(python, tmp_path):
         dashboard = asyncio.create_task(poll_like_the_dashboard(url))
         async with connect(stream_url(url, "format=arrow")) as client:
             process.stdin.write(b"go\n")
-            received = [count(pa.ipc.open_stream(message)) async for message in client]
+            received = [count(pa.ipc.open_stream(message)) async for message in client if isinstance(message, bytes)]
         status, figures = await dashboard
         process.terminate()
         output, messages = await process.communicate()
@@ -85,3 +88,14 @@ async def test_twenty_seconds_of_graph_replays_lose_nothing(python, tmp_path):
     with pa.ipc.open_stream(recording) as stream:
         assert count(stream) == (kernels, 0)
     assert (figures["kernels"]["rows"][0]["count"], figures["lost"], status["lost"]) == (kernels, 0, 0)
+
+
+async def test_torchrun_gives_one_stream_with_both_ranks(python):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    async with command("run", "--port", 0, "--", *torchrun, python("torch_work")[1]) as process:
+        async with streamprof.open(await printed_url(process)) as remote:
+            kernels = [kernel async for kernel in remote.events("kernel", name="sin_kernel")]
+        assert await process.wait() == 0
+    ranks = {process.pid: process.rank for process in remote.processes}
+    assert Counter(ranks[kernel.pid] for kernel in kernels) == {0: 1000, 1: 1000}
+    assert (len({kernel.gpu for kernel in kernels}), remote.lost) == (1, 0)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-from support import FRAME_LOOP, STREAMPROF, ask, cli, command, printed_url, read_all, stream_url, view_url
+from support import FRAME_LOOP, STREAMPROF, ask, cli, command, next_events, printed_url, read_all, stream_url, view_url
 from websockets.asyncio.client import connect
 
 from streamprof import Kernel
@@ -132,10 +132,10 @@ async def test_a_client_sees_kernels_while_the_program_runs(program):
     async with command("run", "--", *program("cuda = Cuda(); input(); cuda.launch('live'); input()")) as process:
         async with connect(stream_url(await printed_url(process), "kinds=kernel")) as client:
             process.stdin.write(b"\n")
-            assert json.loads(await client.recv())[0]["name"] == "live"
+            assert (await next_events(client))[0]["name"] == "live"
             assert process.returncode is None
             process.stdin.write(b"\n")
-            assert [message async for message in client] == []
+            assert [json.loads(message) async for message in client][-1]["exit_status"] == 0
         assert await process.wait() == 0
 
 

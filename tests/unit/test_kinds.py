@@ -1,12 +1,11 @@
 """The kinds of event beyond work and calls, and the choice of what is captured."""
 
 import ctypes
-import json
 import threading
 
 import anyio
 import pytest
-from support import captured, command, printed_url, read_all, stream_url, trace
+from support import captured, command, next_events, printed_url, read_all, stream_url, trace
 from websockets.asyncio.client import connect
 
 import streamprof
@@ -225,7 +224,7 @@ async def test_a_blocked_call_and_the_kernel_behind_it_are_named_while_blocked(c
             blocked.start()
             first = [await anext(pending), await anext(pending)]
             assert blocked.is_alive()
-            assert json.loads(await client.recv())[0]["kind"] == "pending"
+            assert (await next_events(client))[0]["kind"] == "pending"
         await anyio.to_thread.run_sync(blocked.join)
     assert {(event.what, event.name, event.range, event.tid) for event in first + pending.drain()} == {
         ("call", "cudaDeviceSynchronize", "step", blocked.native_id),

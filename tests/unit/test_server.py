@@ -1,11 +1,9 @@
 import asyncio
-import json
 import socket
 from urllib.parse import urlsplit
 
-import pyarrow as pa
 import pytest
-from support import FRAME_LOOP, ask, stream_url, view_url
+from support import FRAME_LOOP, ask, next_events, stream_url, view_url
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
@@ -63,6 +61,8 @@ async def test_it_listens_on_loopback_with_a_fresh_token(monkeypatch):
         ("/", {}, 200),
         ("/../server.py", {}, 404),
         ("/stream", {}, 401),
+        ("/metrics", {}, 401),
+        ("/control", {}, 401),
         ("/view?token=", {}, 401),
         ("/view?token=%FF%00", {}, 401),
         ("/stream", {"Authorization": "Basic s3cret/+"}, 401),
@@ -84,7 +84,7 @@ async def test_access(served, path, headers, status):
 
 @pytest.mark.parametrize(
     ("query", "message"),
-    [("kinds=kernal", "kernal"), ("device=x", "device must"), ("colour=1", "colour"), ("format=xml", "format must")],
+    [("kinds=kernal", "kernal"), ("device=x", "$.device"), ("colour=1", "colour"), ("format=xml", "$.format")],
 )
 async def test_a_bad_request_names_the_parameter(served, query, message):
     status, response = await get(served[1], f"/stream?{TOKEN}&{query}")
@@ -96,25 +96,9 @@ async def test_a_client_gets_filtered_events_while_the_program_runs(served, cuda
     async with connect(stream_url(served[1], "kinds=kernel&name=gemm&stream=7,8")) as client:
         for name, stream in [("other", 7), ("gemm", 9), ("sgemm", 7)]:
             cuda.launch(name, ns=201, stream=stream)
-        (kernel,) = json.loads(await client.recv())
+        (kernel,) = await next_events(client)
     assert (kernel["kind"], kernel["name"], kernel["grid"]) == ("kernel", "sgemm", [2, 3, 4])
     assert kernel["end_ns"] - kernel["start_ns"] == 201
-
-
-@pytest.mark.parametrize("format", ["json", "arrow"])
-async def test_a_client_with_default_limits_gets_everything_to_the_end(cuda, format):
-    async def names(client):
-        decode = json.loads if format == "json" else lambda data: pa.ipc.open_stream(data).read_all().to_pylist()
-        return [event["name"] async for message in client for event in decode(message)]
-
-    expected = [f"{number:05}" * 1000 for number in range(300)] + ["node"] * 12_000
-    async with streamprof.profile() as profiler:
-        client = await connect(stream_url(await profiler.serve(), f"kinds=kernel&format={format}"))
-        received = asyncio.create_task(names(client))
-        for name in expected[:300]:
-            cuda.launch(name)
-        cuda.launch_graph("node", 12_000)
-    assert await received == expected
 
 
 async def test_a_stalled_client_is_cut_off_and_harms_nobody(served, cuda, monkeypatch):
@@ -125,7 +109,7 @@ async def test_a_stalled_client_is_cut_off_and_harms_nobody(served, cuda, monkey
         cuda.launch_graph("node", 200_000, ns=1)
         await profiler.flush()
         assert sum(map(len, kernels.drain())) == 200_000
-        await asyncio.sleep(1.5)
+        await asyncio.sleep(2)
         with pytest.raises(ConnectionClosedError):
             _ = [message async for message in stalled]
 

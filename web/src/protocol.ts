@@ -51,6 +51,7 @@ export interface Process {
   host: string;
   rank: number;
   state: string;
+  clock_offset_ns: number;
 }
 
 export interface Status {
@@ -68,6 +69,7 @@ export interface Status {
   lost: number;
   processes: Process[];
   pending: Pending[];
+  snapshots: { path: string; reason: string; start_ns: number; end_ns: number }[];
 }
 
 export type Classes = Record<"compute" | "comm" | "copy", number[]>;

@@ -50,9 +50,17 @@ def status(feed: Feed) -> dict[str, Any]:
         "lag_ns": feed.lag_ns if source.mode == "live" and feed.moving else None,
         "lost": feed.lost,
         "processes": [
-            {"pid": p.pid, "name": p.name, "host": p.host, "rank": p.rank, "state": p.state}
+            {
+                "pid": p.pid,
+                "name": p.name,
+                "host": p.host,
+                "rank": p.rank,
+                "state": p.state,
+                "clock_offset_ns": p.clock_offset_ns,
+            }
             for p in hub.processes.values()
         ],
+        "snapshots": [_from_origin(snapshot._asdict(), origin) for snapshot in hub.snapshots[-100:]],
         "pending": [
             {
                 **{name: getattr(event, name) for name in ("what", "name", "range", "pid", "tid")},

@@ -5,11 +5,17 @@ import time
 
 import torch
 
-x = torch.zeros(256, device="cuda")
-graph = torch.cuda.CUDAGraph()
+# Two branches, because one chain of such kernels tops out near 0.65 million a second.
+x, y = torch.zeros(2, 256, device="cuda")
+graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
 with torch.cuda.graph(graph):
-    for _ in range(1000):
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(300):
+            y.add_(1)
+    for _ in range(700):
         x.add_(1)
+    torch.cuda.current_stream().wait_stream(side)
 input()
 replays = 0
 began = time.monotonic()

@@ -13,6 +13,7 @@ import streamprof
 parser = argparse.ArgumentParser()
 parser.add_argument("--seconds", type=float, default=0)
 parser.add_argument("--compare", choices=["torch", "streamprof"])
+parser.add_argument("--save", help="instead, save that profiler's trace of 100 steps here")
 options = parser.parse_args()
 
 torch.manual_seed(0)
@@ -58,9 +59,20 @@ async def with_streamprof():
     return [(kernel.name, kernel.duration_ns) async for kernel in kernels]
 
 
+def save_trace():
+    theirs = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    with theirs if options.compare == "torch" else streamprof.capture(record=options.save):
+        for _ in range(100):
+            step()
+    if options.compare == "torch":
+        theirs.export_chrome_trace(options.save)
+
+
 for _ in range(3):
     step()
-if options.compare:
+if options.save:
+    save_trace()
+elif options.compare:
     large = torch.zeros(1 << 30, dtype=torch.int32, device="cuda")
     torch.cuda.synchronize()
     print(json.dumps(with_torch() if options.compare == "torch" else asyncio.run(with_streamprof())))

@@ -73,6 +73,7 @@ export function RanksView({
       ? [row, Math.floor(((offsetX - GUTTER) / (width - GUTTER)) * row.compute.length)]
       : undefined;
   };
+  const offsets = new Map(session.status.processes.flatMap((one) => one.clock_offset_ns ? [[one.host, one.clock_offset_ns] as const] : []));
   const steps = figures.ranges.rows.filter((row) => row.count >= 2 * rows.length && row.kernels).slice(0, 20);
   return (
     <div class="pad ranks">
@@ -131,6 +132,12 @@ export function RanksView({
           if (row) session.show([at(row.edges, i), at(row.edges, i + 1)], 1.2);
         }}
       />
+      {offsets.size > 0 && (
+        <p class="faint" data-testid="clocks">
+          Estimated clock offsets, furthest first:{" "}
+          {[...offsets].sort((a, b) => Math.abs(b[1]) - Math.abs(a[1])).map(([host, ns]) => `${host} ${ns < 0 ? "−" : "+"}${duration(Math.abs(ns))}`).join(", ")}
+        </p>
+      )}
     </div>
   );
 }

@@ -29,7 +29,7 @@ export function Tabs({ session, figures }: { session: Session; figures: Figures 
 
   const alerts: Partial<Record<Tab, number>> = {
     findings: figures.findings.length,
-    now: status.pending.length + figures.errors.length,
+    now: status.pending.length + figures.errors.length + status.snapshots.length,
   };
   const view = () => {
     if (tab === "findings") return <FindingsView session={session} figures={figures} />;

@@ -1,0 +1,106 @@
+"""What sets a trigger off."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamprof.analysis.names import range_group
+from streamprof.analysis.tables import has_failed
+from streamprof.analysis.units import duration, parse_duration
+from streamprof.model.batch import Batch
+from streamprof.model.errors import SettingsError
+from streamprof.model.events import ApiCall, Event, Pending, Process, Range
+from streamprof.model.filters import Filter
+
+OnePredicate = str | Filter | Callable[[Any], object]
+Predicate = OnePredicate | Sequence[OnePredicate]
+Rule = Callable[[Batch[Event]], Iterator[tuple[Event, str]]]
+"""Gives each event of a batch that sets it off, with the reason in words."""
+
+_USUAL_STALL_NS = 10 * 10**9
+_FOR_A_MEDIAN = 20
+_REMEMBERED = 1000
+
+
+def rules_for(predicate: Predicate) -> list[Rule]:
+    if isinstance(predicate, str):
+        return [_parse(predicate)]
+    if isinstance(predicate, Filter):
+        return [lambda batch: ((event, f"{event.name} matched") for event in predicate.apply(batch) or ())]
+    if callable(predicate):
+        return [lambda batch: ((event, f"{event.name} matched") for event in batch if predicate(event))]
+    return [rule for one in predicate for rule in rules_for(one)]
+
+
+def _parse(text: str) -> Rule:
+    if text == "error":
+        return _errors
+    if text == "crash":
+        return crashes
+    if found := re.fullmatch(r"stall(?:>(.+))?", text):
+        return _stalls(parse_duration("a stall's limit", found[1]) if found[1] else _USUAL_STALL_NS)
+    if found := re.fullmatch(r"range:(.+)>(\d{1,9}(?:\.\d+)?)x", text):
+        return _slower_than_usual(found[1], float(found[2]))
+    if found := re.fullmatch(r"range:(.+)>(.+)", text):
+        return _slower_than(found[1], parse_duration("a range's limit", found[2]))
+    raise SettingsError(
+        f"{text!r} is no rule. The rules are range:NAME>200ms, range:NAME>3x, error, stall>10s and crash."
+    )
+
+
+def _errors(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
+    if batch.type is ApiCall:
+        for call in batch.select(has_failed(batch)):
+            assert isinstance(call, ApiCall)
+            yield call, f"{call.name} gave {call.error}"
+
+
+def crashes(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
+    for process in batch if batch.type is Process else ():
+        if isinstance(process, Process) and process.state == "vanished":
+            yield Event(start_ns=process.end_ns, end_ns=process.end_ns), f"{process.name} (pid {process.pid}) died"
+
+
+def _stalls(limit_ns: int) -> Rule:
+    reported: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED)
+
+    def rule(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
+        for pending in batch if batch.type is Pending else ():
+            if pending.duration_ns >= limit_ns and (key := (pending.pid, pending.correlation_id)) not in reported:
+                reported.append(key)
+                yield pending, f"{pending.name} stalled for {duration(pending.duration_ns)}"
+
+    return rule
+
+
+def _named(batch: Batch[Event], name: str) -> Batch[Event] | None:
+    if batch.type is not Range:
+        return None
+    return batch.select(batch.texts("name").test(lambda own: range_group(own) == name) & batch["closed"])
+
+
+def _slower_than(name: str, limit_ns: int) -> Rule:
+    def rule(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
+        if ranges := _named(batch, name):
+            for slow in ranges.select(ranges.duration_ns > limit_ns):
+                yield slow, f"{name} took {duration(slow.duration_ns)}"
+
+    return rule
+
+
+def _slower_than_usual(name: str, factor: float) -> Rule:
+    recent: deque[int] = deque(maxlen=_REMEMBERED)
+
+    def rule(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
+        if ranges := _named(batch, name):
+            # The first few are warm-up, and are not judged.
+            judged = np.arange(len(ranges)) + len(recent) >= _FOR_A_MEDIAN
+            recent.extend(ranges.duration_ns.tolist())
+            usual = float(np.median(recent))
+            for slow in ranges.select(judged & (ranges.duration_ns > factor * usual)):
+                yield slow, f"{name} took {duration(slow.duration_ns)}, against a median of {duration(usual)}"
+
+    return rule

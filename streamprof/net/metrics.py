@@ -1,0 +1,92 @@
+"""/metrics, for Prometheus."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from streamprof.analysis.analysis import Analysis
+from streamprof.analysis.names import short_name
+from streamprof.analysis.report import Report
+from streamprof.net.dashboard.feed import Feed
+
+MAX_LABEL_VALUES = 200
+OTHER = "(other)"
+
+_LONGEST_LABEL = 200
+
+# Each metric's labels and its help. Those that end in _total are counters.
+_METRICS = {
+    "gpu_busy_seconds_total": (["gpu"], "Time with a kernel, a copy or a set running."),
+    "gpu_idle_seconds_total": (["gpu", "cause"], "Time between work, by cause."),
+    "gpu_communication_seconds_total": (["gpu"], "Time with an NCCL kernel running."),
+    "gpu_allocated_bytes": (["gpu"], "Memory that traced processes have allocated and not freed."),
+    "kernel_runs_total": (["kernel"], "Kernels that have finished."),
+    "kernel_seconds_total": (["kernel"], "Their time on the GPU."),
+    "api_calls_total": (["call"], "CUDA calls that have returned."),
+    "api_seconds_total": (["call"], "Their time on the host."),
+    "api_errors_total": (["call", "error"], "CUDA calls that have failed."),
+    "copied_bytes_total": (["direction"], "Bytes copied or set."),
+    "lost_events_total": ([], "Events dropped at any stage."),
+    "untimed_events_total": ([], "Events with no usable times."),
+    "oldest_pending_seconds": ([], "The age of the oldest blocked call or unfinished launch."),
+    "lag_seconds": ([], "From the end of the latest GPU work to its arrival."),
+}
+
+Point = tuple[str, tuple[str, ...], float]
+
+
+class Metrics:
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._known: defaultdict[str, set[str]] = defaultdict(set)
+        self._values: defaultdict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
+
+    async def render(self) -> bytes:
+        fresh: defaultdict[tuple[str, tuple[str, ...]], float] = defaultdict(float)
+        for name, labels, value in self._points(await self._feed.analyzer.inspect(Analysis.report)):
+            fresh[name, tuple(map(self._capped, _METRICS[name][0], labels))] += value
+        for (name, labels), value in fresh.items():
+            # Work that arrives late takes back a little idle time, and a counter that fell would read as a restart.
+            floor = self._values[name].get(labels, 0) if name.endswith("_total") else 0
+            self._values[name][labels] = max(value, floor)
+        registry = CollectorRegistry()
+        registry.register(self)
+        return generate_latest(registry)
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (labels, help) in _METRICS.items():
+            family = (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
+                f"streamprof_{name}", help, labels=labels
+            )
+            for values, value in self._values[name].items():
+                family.add_metric(values, value)
+            yield family
+
+    def _capped(self, label: str, value: str) -> str:
+        """A value keeps its series for good. Those that come after the cap share one."""
+        known, value = self._known[label], value[:_LONGEST_LABEL]
+        if len(known) < MAX_LABEL_VALUES:
+            known.add(value)
+        return value if value in known else OTHER
+
+    def _points(self, report: Report) -> Iterator[Point]:
+        for device in report.devices:
+            yield "gpu_busy_seconds_total", (device.gpu,), device.busy_ns / 1e9
+            yield "gpu_communication_seconds_total", (device.gpu,), device.comm_ns / 1e9
+            yield "gpu_allocated_bytes", (device.gpu,), device.live_bytes
+            for cause in device.idle_causes:
+                yield "gpu_idle_seconds_total", (device.gpu, cause.cause), cause.total_ns / 1e9
+        for kernel in report.kernels:
+            yield "kernel_runs_total", (short_name(kernel.name),), kernel.count
+            yield "kernel_seconds_total", (short_name(kernel.name),), kernel.total_ns / 1e9
+        for call in report.api:
+            yield "api_calls_total", (call.name,), call.count
+            yield "api_seconds_total", (call.name,), call.total_ns / 1e9
+        yield from (("api_errors_total", (row.name, row.error), row.count) for row in report.errors)
+        yield from (("copied_bytes_total", (row.name,), row.bytes) for row in report.copies)
+        yield "lost_events_total", (), report.lost
+        yield "untimed_events_total", (), report.untimed
+        yield "oldest_pending_seconds", (), max((event.age_ns for event in self._feed.pending()), default=0) / 1e9
+        yield "lag_seconds", (), (self._feed.lag_ns or 0) / 1e9 if self._feed.moving else 0

@@ -1,0 +1,1 @@
+"""Jobs on many machines, through a NATS broker. docs/cluster.md describes the subjects and messages."""

@@ -1,0 +1,1 @@
+"""The public event stream, at /stream: its frames, its server and its client. docs/stream.md describes it."""

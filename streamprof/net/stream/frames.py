@@ -1,0 +1,83 @@
+"""What a server sends, as JSON."""
+
+from functools import cache, reduce
+from operator import or_
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct
+
+from streamprof.analysis.report import Report
+from streamprof.model.events import KINDS, Process
+
+PROTOCOL = 1
+
+if TYPE_CHECKING:
+    AnyEvent = Any
+else:
+    AnyEvent = reduce(or_, KINDS.values())
+
+
+class Frame(Struct, tag_field="type"):
+    seq: int
+    """How many events the stream has had up to here, whether or not they were sent to this client."""
+
+
+class Hello(Frame, tag="hello"):
+    """The first frame. To resume, reconnect with resume=<id>&after=<the last seq>."""
+
+    protocol: int
+    id: str
+    title: str
+    mode: str
+    origin_ns: str
+    """What times are counted from with relative=true. It is text because it does not fit a double."""
+    processes: list[Process]
+
+
+class Events(Frame, tag="events"):
+    """Events of one kind."""
+
+    events: list[AnyEvent]
+
+
+class Missed(Frame, tag="missed"):
+    """The server no longer holds the `count` events before `seq`, of which any number may have matched the filter."""
+
+    count: int
+
+
+class Window(Frame, tag="window"):
+    """With windows=SECONDS, these come in place of events, and `seq` counts them."""
+
+    report: Report
+
+
+class Progress(Frame, tag="progress"):
+    """Nothing has matched up to here. One also answers each change of filter, which holds from its `seq` on."""
+
+    filter_changed: bool = False
+
+
+class Error(Frame, tag="error"):
+    """A change of filter was refused, and the old one holds."""
+
+    message: str
+
+
+class End(Frame, tag="end"):
+    """The source has ended, and everything has been sent."""
+
+    exit_status: int | None
+
+
+AnyFrame = Hello | Events | Missed | Window | Progress | Error | End
+
+
+@cache
+def schema() -> bytes:
+    header = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"streamprof stream, protocol {PROTOCOL}",
+    }
+    return msgspec.json.format(msgspec.json.encode(header | msgspec.json.schema(AnyFrame)), indent=1) + b"\n"

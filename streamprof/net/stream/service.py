@@ -1,0 +1,163 @@
+"""Serves /stream."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from importlib import import_module
+
+import anyio
+import msgspec
+import numpy as np
+from websockets.asyncio.server import ServerConnection
+from websockets.exceptions import ConnectionClosed
+
+from streamprof.analyzer import WindowStream
+from streamprof.hub.hub import Hub
+from streamprof.model.batch import Batch
+from streamprof.model.columns import Array
+from streamprof.model.events import Event, Loss
+from streamprof.model.filters import Filter
+from streamprof.model.source import Source
+from streamprof.net.sending import send
+from streamprof.net.stream import frames
+from streamprof.net.stream.log import FileLog, Log
+from streamprof.net.stream.request import Request, Selection, parse_query
+from streamprof.net.wire import fitted, to_arrow_message
+
+# Many websocket clients refuse a message over 1 MiB unless told otherwise.
+MESSAGE_BYTES = 1_000_000
+MAX_WINDOW_CLIENTS = 4
+
+_ROWS = {"json": 1000, "arrow": 6000}
+_LINGER = 0.005
+_QUIET_SECONDS = 1.0
+_WINDOW_ROWS = 50
+
+
+class StreamService:
+    def __init__(self, hub: Hub, source: Source, archive: Callable[[], Sequence[str]]) -> None:
+        self.hub, self.source = hub, source
+        self.id = secrets.token_hex(8)
+        self.began_ns = time.time_ns()
+        self.window_clients = 0
+        self._files = archive() if source.mode == "file" else ()
+        self._log = Log()
+        self._mailbox = hub.subscribe(Filter(), stage="stream")
+        if self._files:
+            self.close()
+
+    async def run(self) -> None:
+        try:
+            while batches := await self.hub.gather(self._mailbox, _LINGER):
+                for batch in batches:
+                    self._log.append(batch)
+        finally:
+            self._log.end()
+
+    def close(self) -> None:
+        self._mailbox.close()
+
+    async def serve(self, connection: ServerConnection, query: str) -> None:
+        request = parse_query(query)
+        # A place in some other stream means nothing in this one.
+        after = request.after if request.resume in (None, self.id) else 0
+        if self._files:
+            with closing(await anyio.to_thread.run_sync(FileLog, self._files)) as log:
+                await _Client(self, connection, request, log, after or 0).run()
+        else:
+            place = self._log.length if after is None else min(after, self._log.length)
+            await _Client(self, connection, request, self._log, place).run()
+
+
+class _Client:
+    def __init__(
+        self, service: StreamService, connection: ServerConnection, request: Request, log: Log | FileLog, place: int
+    ) -> None:
+        self._service, self._connection, self._request, self._log = service, connection, request, log
+        self._place = 0 if request.windows else place
+        self._filter = request.filter()
+        self._origin = service.hub.origin_ns or 0 if service.source.mode == "file" else service.began_ns
+        self._turn = anyio.Lock()
+        self._last_sent = anyio.current_time()
+
+    async def run(self) -> None:
+        service, source = self._service, self._service.source
+        processes = list(service.hub.processes.values())[-1000:] if isinstance(self._log, Log) else []
+        await self._send(
+            frames.Hello(
+                self._place, frames.PROTOCOL, service.id, source.title, source.mode, str(self._origin), processes
+            )
+        )
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._listen, tasks.cancel_scope)
+            with suppress(ConnectionClosed):
+                await (self._send_windows(self._request.windows) if self._request.windows else self._send_events())
+            tasks.cancel_scope.cancel()
+
+    async def _send(self, frame: frames.Frame) -> None:
+        self._last_sent = anyio.current_time()
+        await send(self._connection, msgspec.json.encode(frame), text=True)
+
+    async def _listen(self, scope: anyio.CancelScope) -> None:
+        with suppress(ConnectionClosed):
+            async for message in self._connection:
+                async with self._turn:
+                    try:
+                        if self._request.windows:
+                            raise msgspec.DecodeError("the filter of `windows` cannot change: connect again")
+                        self._filter = msgspec.json.decode(message, type=Selection).filter()
+                    except msgspec.DecodeError as error:
+                        await self._send(frames.Error(self._place, str(error)))
+                    else:
+                        await self._send(frames.Progress(self._place, filter_changed=True))
+        scope.cancel()
+
+    async def _send_events(self) -> None:
+        if self._request.format == "arrow":
+            await anyio.to_thread.run_sync(import_module, "pyarrow")
+        while entry := await self._log.next(self._place):
+            before, batch = entry
+            async with self._turn:
+                if before > self._place:
+                    await self._send(frames.Missed(before, before - self._place))
+                    self._place = before
+                await self._send_batch(before, batch)
+                self._place = before + batch.weight
+                if anyio.current_time() > self._last_sent + _QUIET_SECONDS:
+                    await self._send(frames.Progress(self._place))
+        await self._send(frames.End(self._place, self._service.source.exit_status))
+
+    async def _send_batch(self, before: int, batch: Batch[Event]) -> None:
+        seqs = before + (np.cumsum(batch["count"]) if batch.type is Loss else np.arange(1, len(batch) + 1))
+        rows = np.flatnonzero(self._filter.mask(batch) & (seqs > self._place))
+        as_json = self._request.format == "json"
+
+        def encode(piece: Array) -> bytes:
+            part, seq = batch if len(piece) == len(batch) else batch.select(piece), int(seqs[piece[-1]])
+            part = part.shifted(-self._origin) if self._request.relative else part
+            return (
+                msgspec.json.encode(frames.Events(seq, list(part)))
+                if as_json
+                else to_arrow_message(part, {"seq": str(seq)})
+            )
+
+        for _, message in fitted(rows, _ROWS[self._request.format], MESSAGE_BYTES, encode) if len(rows) else ():
+            self._last_sent = anyio.current_time()
+            await send(self._connection, message, text=as_json)
+            await anyio.lowlevel.checkpoint()
+
+    async def _send_windows(self, seconds: float) -> None:
+        service = self._service
+        if service.window_clients >= MAX_WINDOW_CLIENTS or isinstance(self._log, FileLog):
+            why = f"is for live sources, and for {MAX_WINDOW_CLIENTS} clients at a time"
+            return await self._send(frames.Error(0, f"`windows` {why}"))
+        service.window_clients += 1
+        try:
+            async for report in WindowStream(service.hub, service.source, seconds, filter=self._filter):
+                self._place += 1
+                tables = {name: getattr(report, name)[:_WINDOW_ROWS] for name in ("kernels", "api", "ranges")}
+                await self._send(frames.Window(self._place, msgspec.structs.replace(report, **tables)))
+        finally:
+            service.window_clients -= 1
+        return await self._send(frames.End(self._place, service.source.exit_status))

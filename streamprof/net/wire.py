@@ -1,0 +1,45 @@
+"""Batches as messages that each decode alone."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from streamprof.model.batch import Batch
+from streamprof.model.columns import Array
+from streamprof.model.events import Event
+
+
+def to_arrow_message(batch: Batch[Event], metadata: dict[str, str], *, compress: bool = False) -> bytes:
+    import pyarrow as pa
+
+    sink, table = pa.BufferOutputStream(), batch.to_arrow().replace_schema_metadata(metadata)
+    options = pa.ipc.IpcWriteOptions(compression="zstd" if compress else None, use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_batch(table)
+    return bytes(sink.getvalue())
+
+
+def from_arrow_message(message: bytes) -> tuple[list[Batch[Event]], dict[str, str]]:
+    """Raises `ValueError` if it is damaged."""
+    import pyarrow as pa
+
+    from streamprof.formats.layout import ARROW_ERRORS, from_table
+
+    try:
+        stream = pa.ipc.open_stream(message)
+        metadata = {key.decode(): value.decode() for key, value in (stream.schema.metadata or {}).items()}
+        return [batch for stored in stream for batch in from_table(stored)], metadata
+    except ARROW_ERRORS as error:
+        raise ValueError(f"a message is damaged, or from a newer streamprof: {error}") from error
+
+
+def fitted(
+    rows: Array, most_rows: int, most_bytes: int, encode: Callable[[Array], bytes]
+) -> Iterator[tuple[Array, bytes]]:
+    """Some rows in pieces, with their messages. Each is within the limits, unless one row by itself is not."""
+    for piece in np.split(rows, range(most_rows, len(rows), most_rows)):
+        message = encode(piece)
+        if len(message) <= most_bytes or len(piece) == 1:
+            yield piece, message
+        else:
+            yield from fitted(piece, max(len(piece) * most_bytes // len(message) * 3 // 4, 1), most_bytes, encode)

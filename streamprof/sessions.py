@@ -1,0 +1,100 @@
+"""`profile()`, `launch()` and `open()`: the blocks in which a profiler lives."""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import IO, Any, TypeVar, Unpack
+
+import anyio
+
+from streamprof.capture.inprocess import ThisProcess
+from streamprof.capture.launcher import Command, Launcher
+from streamprof.capture.settings import Options, Settings
+from streamprof.formats.sources import FileSource, ReplaySource
+from streamprof.model.errors import SettingsError
+from streamprof.model.source import Source
+from streamprof.profiler import LaunchedProfiler, Profiler
+
+P = TypeVar("P", bound=Profiler)
+Stdio = int | IO[Any] | None
+
+
+@asynccontextmanager
+async def _session(profiler: P, *, start: bool = True) -> AsyncIterator[P]:
+    try:
+        async with profiler._tasks.running():
+            if start:
+                await profiler._start()
+            # Nothing is awaited between here and the user's block, so its first subscriptions miss nothing.
+            cancelled = False
+            try:
+                yield profiler
+            except BaseException as error:
+                cancelled = isinstance(error, anyio.get_cancelled_exc_class() | KeyboardInterrupt)
+                raise
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await profiler._leave(cancelled=cancelled)
+    finally:
+        profiler._closing.set()
+        profiler._source.close()
+
+
+@asynccontextmanager
+async def profile(**options: Unpack[Options]) -> AsyncIterator[Profiler]:
+    """Profiles this process, whether or not it has started CUDA. Raises `CaptureError` if it cannot.
+
+    Leaving the block waits up to ten seconds for GPU work that is still running, without blocking the loop.
+    """
+    async with _session(Profiler(ThisProcess(Settings.of(options)))) as profiler:
+        yield profiler
+
+
+@asynccontextmanager
+async def launch(
+    command: Command,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    stdin: Stdio = None,
+    stdout: Stdio = None,
+    stderr: Stdio = None,
+    autostart: bool = True,
+    **options: Unpack[Options],
+) -> AsyncIterator[LaunchedProfiler]:
+    """Runs a program, and profiles it and all its children. If it cannot be profiled it still runs: see `notices`.
+
+    Leaving the block waits for the program. Cancelling the block terminates it. An exception in the block only stops
+    the profiling, because a consumer's fault must not cost the job.
+    """
+    launcher = Launcher(command, Settings.of(options), env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+    async with _session(LaunchedProfiler(launcher), start=autostart) as profiler:
+        yield profiler
+        await launcher.wait()
+
+
+@asynccontextmanager
+async def open(
+    source: str | os.PathLike[str], *more: str | os.PathLike[str], replay: bool = False
+) -> AsyncIterator[Profiler]:
+    """Reads recordings, Kineto traces or folders of them as one stream; or follows a server's or a broker's address.
+
+    Files go as fast as the slowest subscriber. With `replay`, they play in a loop at their own pace, as if live.
+    """
+    async with _session(Profiler(_source_for([os.fspath(name) for name in (source, *more)], replay))) as profiler:
+        yield profiler
+
+
+def _source_for(names: list[str], replay: bool) -> Source:
+    schemes = [name.partition("://")[0].lower() for name in names if "://" in name]
+    if not schemes:
+        return (ReplaySource if replay else FileSource)(names)
+    if len(names) > 1 or replay:
+        raise SettingsError("an address must be opened by itself, and cannot be replayed")
+    if schemes[0] in ("nats", "tls"):
+        from streamprof.net.nats.source import NatsSource
+
+        return NatsSource(names[0])
+    from streamprof.net.stream.source import RemoteSource
+
+    return RemoteSource(names[0])

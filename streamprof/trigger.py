@@ -1,0 +1,164 @@
+"""The flight recorder: keeps the last seconds, and saves them when a rule is set off."""
+
+import logging
+import os
+import re
+import time
+from collections import deque
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+
+from streamprof.analysis.rules import Predicate, Rule, crashes, rules_for
+from streamprof.hub.hub import Hub, Snapshot
+from streamprof.hub.leaf import Leaf
+from streamprof.hub.threads import in_thread
+from streamprof.model.batch import Batch, merge_by_kind
+from streamprof.model.errors import RecordingError, SettingsError
+from streamprof.model.events import Event, Loss, Process
+from streamprof.model.filters import Filter
+from streamprof.model.source import Source
+
+logger = logging.getLogger("streamprof")
+
+_BUFFER = 2_000_000
+_INTERVAL = 0.25
+_RING_BYTES = 256_000_000
+# A slow range is known only when it ends, and the snapshot must still reach back to before its start.
+_LONGEST_EVENT_NS = 120 * 10**9
+# For events of the last moments to arrive.
+_SLACK_NS = 500_000_000
+_FILE_NAME = re.compile(r"snapshot-\d{8}T\d{6}\.\d{9}Z-\d+\.arrows")
+
+
+class _Due(NamedTuple):
+    reason: str
+    start_ns: int
+    end_ns: int
+    moment_ns: int
+
+
+class Trigger:
+    """What `prof.trigger()` returns."""
+
+    def __init__(
+        self,
+        hub: Hub,
+        source: Source,
+        predicate: Predicate,
+        folder: str,
+        before: float,
+        after: float,
+        cooldown: float,
+        max_bytes: int,
+    ) -> None:
+        if not all(0 <= seconds <= 86_400 for seconds in (before, after, cooldown)) or max_bytes < 1:
+            raise SettingsError("before, after and cooldown must be from 0 to 86,400 seconds, and max_bytes positive")
+        self._rules: list[Rule] = rules_for(predicate)
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise RecordingError(f"cannot keep snapshots in {folder}: {error.strerror}") from error
+        self.snapshots: list[Snapshot] = []
+        """Those that it has saved, and that the cap has not since removed."""
+        self._hub, self._source, self._folder, self._max_bytes = hub, source, folder, max_bytes
+        self._before, self._after, self._cooldown = (round(seconds * 1e9) for seconds in (before, after, cooldown))
+        self._mailbox = hub.subscribe(Filter(), _BUFFER, stage="snapshot")
+        self._ring: deque[Leaf] = deque()
+        self._squeezed_out: deque[Loss] = deque(maxlen=1000)
+        self._untimed: deque[tuple[int, Batch[Event]]] = deque(maxlen=100)
+        self._due: deque[_Due] = deque()
+        self._quiet_until = self._now = 0
+
+    async def run(self) -> None:
+        self._hub.demand()
+        while True:
+            with anyio.move_on_after(_INTERVAL):
+                await self._mailbox.wait_until_filling()
+            ended, batches = self._mailbox.ended, merge_by_kind(self._mailbox.take_all())
+            await in_thread(self._keep, batches)
+            for batch in batches:
+                self._judge(batch)
+            if self._source.mode != "file" and not self._source.remote:
+                self._now = time.time_ns()
+            if ended and crashes in self._rules and (status := self._source.exit_status):
+                self._set_off(Event(start_ns=self._now, end_ns=self._now), f"the program ended with status {status}")
+            while self._due and (ended or self._now >= self._due[0].end_ns + _SLACK_NS):
+                await self._save(self._due.popleft())
+            if ended:
+                return
+
+    def _keep(self, batches: list[Batch[Event]]) -> None:
+        events = [batch for batch in batches if batch.type is not Process]
+        if timed := [part for batch in events if len(part := batch.where(batch.timed))]:
+            self._ring.append(Leaf(timed, pack=True))
+            self._now = max(self._now, self._ring[-1].end)
+        # After a fatal error, the last launches are among these.
+        self._untimed += ((self._now, batch.select(~batch.timed)) for batch in events if not batch.timed.all())
+        held = sum(leaf.nbytes for leaf in self._ring)
+        oldest = min([self._now - self._before - _LONGEST_EVENT_NS, *(due.start_ns for due in self._due)])
+        while len(self._ring) > 1 and (self._ring[0].end < oldest or held > _RING_BYTES):
+            leaf = self._ring.popleft()
+            held -= leaf.nbytes
+            self._squeezed_out.append(Loss("snapshot", leaf.start, leaf.end, count=leaf.events))
+
+    def _judge(self, batch: Batch[Event]) -> None:
+        for rule in list(self._rules):
+            try:
+                for event, reason in rule(batch):
+                    self._set_off(event, reason)
+            except Exception:
+                logger.exception("a trigger's predicate raised, and is no longer asked")
+                self._rules.remove(rule)
+
+    def _set_off(self, event: Event, reason: str) -> None:
+        start, end = (event.start_ns, event.end_ns) if event.timed else (self._now, self._now)
+        if end >= self._quiet_until:
+            self._quiet_until = end + max(self._cooldown, self._after, 1)
+            self._due.append(_Due(reason, start - self._before, end + self._after, end))
+
+    async def _save(self, due: _Due) -> None:
+        stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(due.moment_ns // 10**9))
+        path = os.path.join(self._folder, f"snapshot-{stamp}.{due.moment_ns % 10**9:09}Z-{os.getpid()}.arrows")
+        try:
+            await in_thread(self._write, path, due, list(self._hub.processes.values()))
+        except (OSError, RecordingError) as error:
+            self._hub.notify(f"a snapshot could not be saved: {error}")
+            return
+        snapshot = Snapshot(path, due.reason, due.start_ns, due.end_ns)
+        for snapshots in (self.snapshots, self._hub.snapshots):
+            snapshots[:] = [one for one in [*snapshots, snapshot] if os.path.exists(one.path)]
+        logger.warning("saved %s: %s", path, due.reason)
+
+    def _write(self, path: str, due: _Due, processes: list[Process]) -> None:
+        from streamprof.formats.export import Export
+
+        touching = Filter(since_ns=due.start_ns, until_ns=due.end_ns)
+        export = Export(path, overwrite=False, is_input=lambda _: False)
+        try:
+            missing = [loss for loss in self._squeezed_out if loss.end_ns >= due.start_ns]
+            extras: list[Batch[Event]] = [Batch.of(events) for events in (processes, missing) if events]
+            if extras := extras + [batch for when, batch in self._untimed if when >= due.start_ns]:
+                export.write(extras)
+            for leaf in self._ring:
+                if leaf.end >= due.start_ns and leaf.start <= due.end_ns:
+                    parts = (batch if batch.type is Loss else touching.apply(batch) for batch in leaf.batches())
+                    if kept := [part for part in parts if part]:
+                        export.write(kept)
+            export.close()
+        finally:
+            export.abandon()
+        self._stay_under_cap(path)
+
+    def _stay_under_cap(self, newest: str) -> None:
+        """Removes the oldest snapshots, and nothing else that the folder holds."""
+        if (size := os.path.getsize(newest)) > self._max_bytes:
+            os.unlink(newest)
+            raise RecordingError(f"it took {size:,} bytes, and the cap is {self._max_bytes:,}. Raise the cap.")
+        total = 0
+        for name in sorted(filter(_FILE_NAME.fullmatch, os.listdir(self._folder)), reverse=True):
+            with suppress(FileNotFoundError):
+                path = os.path.join(self._folder, name)
+                if path != newest and (total := total + os.path.getsize(path)) + size > self._max_bytes:
+                    os.unlink(path)

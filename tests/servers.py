@@ -1,0 +1,80 @@
+"""Real servers, and a relay that can be cut, all on loopback."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlsplit
+
+from support import require_program
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+class Daemon:
+    """A program that listens on a port, and can be killed and started again."""
+
+    def __init__(self, port, program, *arguments):
+        self.port = port
+        # Debian puts nats-server where only root looks.
+        path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin") or require_program(program)
+        self._command = [path, *map(str, arguments)]
+
+    def start(self):
+        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while self._process.poll() is None:
+            with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", self.port)):
+                return self
+            time.sleep(0.02)
+        raise AssertionError(f"{self._command} did not start")
+
+    def kill(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    __enter__, __exit__ = start, kill
+
+
+def nats_server(*arguments):
+    port = free_port()
+    daemon = Daemon(port, "nats-server", "-a", "127.0.0.1", "-p", port, *arguments)
+    daemon.url = f"nats://127.0.0.1:{port}"
+    return daemon
+
+
+@asynccontextmanager
+async def relay(url):
+    """Gives the same server's address by way of a relay, and a function that cuts its connections."""
+    target, writers = urlsplit(url), []
+
+    async def pipe(reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+    async def accept(reader, writer):
+        with suppress(OSError):
+            writers.append(writer)
+            far_reader, far_writer = await asyncio.open_connection(target.hostname, target.port)
+            writers.append(far_writer)
+            await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    def cut():
+        while writers:
+            writers.pop().transport.abort()
+
+    server = await asyncio.start_server(accept, "127.0.0.1", 0)
+    try:
+        yield url.replace(str(target.port), str(server.sockets[0].getsockname()[1]), 1), cut
+    finally:
+        server.close()
+        cut()
+        await asyncio.sleep(0.01)
