@@ -39,6 +39,11 @@ class Cuda:
         domain = "runtime" if name in call_ids("runtime") else "driver"
         self._driver.standin_call(DOMAINS[domain], call_ids(domain)[name], result)
 
+    def call_newer_than_cupti(self):
+        from standin.build import DOMAINS
+
+        self._driver.standin_call(DOMAINS["driver"], 1_000_000, 0)
+
     def allocate(self, address, size, pool=0):
         self._driver.standin_memory(True, *map(ctypes.c_uint64, (address, size, pool)))
 

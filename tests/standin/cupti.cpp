@@ -48,7 +48,9 @@ const std::map<std::pair<int, CUpti_CallbackId>, const char*>& names = *new std:
 uint32_t& kind_at(uint8_t* record) { return *reinterpret_cast<uint32_t*>(record); }
 
 void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (auto callback = state.callback.load(); callback && state.enabled[domain][id]) callback(nullptr, domain, id, data);
+  // Calls that are newer than CUPTI may come through whatever was enabled.
+  const bool wanted = id >= kIds || state.enabled[domain][id];
+  if (auto callback = state.callback.load(); callback && wanted) callback(nullptr, domain, id, data);
 }
 
 void on_record(const void* record, size_t size, uint64_t finish_ns) {

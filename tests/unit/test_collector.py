@@ -100,6 +100,11 @@ async def test_calls_that_do_work_are_timed_and_getters_are_not(cuda):
     assert {call.result for call in calls} == {2}
 
 
+async def test_a_call_that_is_newer_than_cupti_is_passed_over(cuda):
+    calls = await captured(lambda: [cuda.call_newer_than_cupti(), cuda.call("cudaMalloc_v3020")], ApiCall)
+    assert [call.name for call in calls] == ["cudaMalloc"]
+
+
 async def test_awkward_names_arrive_as_text(cuda):
     long_name = "_Z" + "3000" + "k" * 3000 + "v"
     names = {

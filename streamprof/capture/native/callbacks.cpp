@@ -19,7 +19,8 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
     resources::on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
   } else if (domain == CUPTI_CB_DOMAIN_SYNCHRONIZE) {
     resources::on_synchronized(id, *static_cast<const CUpti_SynchronizeData*>(data));
-  } else {
+  } else if (id < calls(domain).size()) {
+    // Unasked, CUPTI can pass on a call of a driver that is newer than itself, under an id that it cannot name.
     api_calls::on_callback(calls(domain)[id], *static_cast<const CUpti_CallbackData*>(data));
   }
 } catch (const std::bad_alloc&) {
