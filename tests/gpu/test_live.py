@@ -1,8 +1,11 @@
 """The commands, with clients attached while the program runs."""
 
 import asyncio
+import json
+import statistics
 import subprocess
 import sys
+import time
 from collections import Counter
 
 import pyarrow as pa
@@ -67,7 +70,15 @@ async def poll_like_the_dashboard(url):
 
 
 async def test_twenty_seconds_of_graph_replays_lose_nothing(python, tmp_path):
-    recording = tmp_path / "replays.arrows"
+    def tally(message):
+        if isinstance(message, str):
+            return 0, json.loads(message).get("count", 0)
+        (table,) = pa.ipc.open_stream(message)
+        if "graph_id" in table.schema.names:
+            lags.append((time.time_ns() - table["end_ns"][-1].as_py()) / 1e6)
+        return count([table])
+
+    recording, lags = tmp_path / "replays.arrows", []
     async with command(
         "run", "--hold", "--port", 0, "--record", recording, "--", *python("graph_replays", 20)
     ) as process:
@@ -75,13 +86,15 @@ async def test_twenty_seconds_of_graph_replays_lose_nothing(python, tmp_path):
         dashboard = asyncio.create_task(poll_like_the_dashboard(url))
         async with connect(stream_url(url, "format=arrow")) as client:
             process.stdin.write(b"go\n")
-            received = [count(pa.ipc.open_stream(message)) async for message in client if isinstance(message, bytes)]
+            received = [tally(message) async for message in client]
         status, figures = await dashboard
         process.terminate()
         output, messages = await process.communicate()
 
     kernels = int(output) * 1000
     print(f"{kernels:,} kernels, {kernels / 20:,.0f} a second, {recording.stat().st_size / kernels:.1f} bytes each")
+    print(f"from a kernel's end to the client: median {statistics.median(lags):.0f} ms, most {max(lags):.0f} ms")
+    print("by tenths of the run:", [round(lag) for lag in lags[:: len(lags) // 10]])
     assert process.returncode == 0, messages
     assert kernels > 10_000_000
     assert tuple(map(sum, zip(*received, strict=True))) == (kernels, 0)

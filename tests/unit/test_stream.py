@@ -93,6 +93,19 @@ async def test_the_filter_changes_while_connected(cuda):
         assert [event["name"] for event in await next_events(client)] == ["new"]
 
 
+async def test_clients_that_share_frames_each_get_their_own_selection(cuda):
+    async with streamprof.profile() as profiler:
+        url = await profiler.serve()
+        queries = ["", "&name=outer", "&name=outer&relative=true", "", "&name=outer"]
+        clients = [await connect(stream_url(url, f"kinds=kernel{query}")) for query in queries]
+        for name in ("outer", "inner", "outer"):
+            cuda.launch(name)
+    got = [events_in([json.loads(message) async for message in client]) for client in clients]
+    assert [len(events) for events in got] == [3, 2, 2, 3, 2]
+    assert (got[0], got[1]) == (got[3], got[4])
+    assert got[2][0]["start_ns"] < 10**12 < got[1][0]["start_ns"]
+
+
 async def test_a_client_that_is_too_late_is_told_exactly_how_much_it_missed(cuda, monkeypatch):
     monkeypatch.setattr(log, "MAX_BYTES", 300_000)
     async with streamprof.profile(capture="none", calls="none") as profiler:

@@ -1,5 +1,6 @@
 """The recent stream, numbered. Every client reads the same log from its own place, so a slow one costs no memory."""
 
+import pickle
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
@@ -12,25 +13,38 @@ from streamprof.model.batch import Batch
 from streamprof.model.events import Event
 
 MAX_BYTES = 64_000_000
+_FRESH_SHARE = 0.125
 
 Entry = tuple[int, Batch[Event]]
 """A batch, and how many events came before it."""
 
 
+def _position(entries: Sequence[tuple[int, *tuple[object, ...]]], place: int) -> int:
+    return max(bisect_right(entries, place, key=lambda entry: entry[0]) - 1, 0)
+
+
 class Log:
+    """Older batches are pickled, which stores a column of one value as that value, so that more of them fit."""
+
     def __init__(self) -> None:
         self.length = 0
-        self._entries: deque[tuple[int, Batch[Event], int]] = deque()
-        self._bytes = 0
+        self._fresh: deque[tuple[int, Batch[Event], int]] = deque()
+        self._packed: deque[tuple[int, bytes]] = deque()
+        self._fresh_bytes = self._packed_bytes = 0
         self._ended = False
         self._changed = Signal()
 
     def append(self, batch: Batch[Event]) -> None:
-        self._entries.append((self.length, batch, size := batch.nbytes))
+        self._fresh.append((self.length, batch, size := batch.nbytes))
         self.length += batch.weight
-        self._bytes += size
-        while self._bytes > MAX_BYTES and len(self._entries) > 1:
-            self._bytes -= self._entries.popleft()[2]
+        self._fresh_bytes += size
+        while self._fresh_bytes > MAX_BYTES * _FRESH_SHARE and len(self._fresh) > 1:
+            before, oldest, size = self._fresh.popleft()
+            self._packed.append((before, packed := pickle.dumps(oldest, pickle.HIGHEST_PROTOCOL)))
+            self._fresh_bytes -= size
+            self._packed_bytes += len(packed)
+        while self._packed and self._fresh_bytes + self._packed_bytes > MAX_BYTES:
+            self._packed_bytes -= len(self._packed.popleft()[1])
         self._changed.wake()
 
     def end(self) -> None:
@@ -43,7 +57,10 @@ class Log:
             if self._ended:
                 return None
             await self._changed.wait()
-        return self._entries[max(bisect_right(self._entries, place, key=lambda entry: entry[0]) - 1, 0)][:2]
+        if place >= self._fresh[0][0] or not self._packed:
+            return self._fresh[_position(self._fresh, place)][:2]
+        before, packed = self._packed[_position(self._packed, place)]
+        return before, pickle.loads(packed)
 
 
 class FileLog:

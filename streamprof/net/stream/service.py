@@ -4,7 +4,6 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from importlib import import_module
 
 import anyio
 import msgspec
@@ -22,6 +21,7 @@ from streamprof.model.source import Source
 from streamprof.net.sending import send
 from streamprof.net.stream import frames
 from streamprof.net.stream.log import FileLog, Log
+from streamprof.net.stream.messages import RecentMessages
 from streamprof.net.stream.request import Request, Selection, parse_query
 from streamprof.net.wire import fitted, to_arrow_message
 
@@ -30,7 +30,8 @@ MESSAGE_BYTES = 1_000_000
 MAX_WINDOW_CLIENTS = 4
 
 _ROWS = {"json": 1000, "arrow": 6000}
-_LINGER = 0.005
+# Frames cost by their number. So that many clients leave the rest of the process its share, they get fewer and larger.
+_LINGER_FOR_EACH_CLIENT = 0.003
 _QUIET_SECONDS = 1.0
 _WINDOW_ROWS = 50
 
@@ -41,15 +42,18 @@ class StreamService:
         self.id = secrets.token_hex(8)
         self.began_ns = time.time_ns()
         self.window_clients = 0
+        self.messages = RecentMessages()
         self._files = archive() if source.mode == "file" else ()
         self._log = Log()
+        self._clients = 0
+        self._loading, self._has_arrow = anyio.Lock(), False
         self._mailbox = hub.subscribe(Filter(), stage="stream")
         if self._files:
             self.close()
 
     async def run(self) -> None:
         try:
-            while batches := await self.hub.gather(self._mailbox, _LINGER):
+            while batches := await self.hub.gather(self._mailbox, _LINGER_FOR_EACH_CLIENT * (self._clients + 1)):
                 for batch in batches:
                     self._log.append(batch)
         finally:
@@ -57,6 +61,13 @@ class StreamService:
 
     def close(self) -> None:
         self._mailbox.close()
+
+    async def load_arrow(self) -> None:
+        """Off the loop, and once: a thread for each client would leave a heap of its own behind."""
+        async with self._loading:
+            if not self._has_arrow:
+                await anyio.to_thread.run_sync(to_arrow_message, Batch.of([Loss("", 0, 0, count=0)]), {})
+                self._has_arrow = True
 
     async def serve(self, connection: ServerConnection, query: str) -> None:
         request = parse_query(query)
@@ -67,7 +78,11 @@ class StreamService:
                 await _Client(self, connection, request, log, after or 0).run()
         else:
             place = self._log.length if after is None else min(after, self._log.length)
-            await _Client(self, connection, request, self._log, place).run()
+            self._clients += 1
+            try:
+                await _Client(self, connection, request, self._log, place).run()
+            finally:
+                self._clients -= 1
 
 
 class _Client:
@@ -76,8 +91,8 @@ class _Client:
     ) -> None:
         self._service, self._connection, self._request, self._log = service, connection, request, log
         self._place = 0 if request.windows else place
-        self._filter = request.filter()
         self._origin = service.hub.origin_ns or 0 if service.source.mode == "file" else service.began_ns
+        self._select(request)
         self._turn = anyio.Lock()
         self._last_sent = anyio.current_time()
 
@@ -95,6 +110,12 @@ class _Client:
                 await (self._send_windows(self._request.windows) if self._request.windows else self._send_events())
             tasks.cancel_scope.cancel()
 
+    def _select(self, selection: Selection) -> None:
+        self._filter = selection.filter()
+        fields = [getattr(selection, name) for name in Selection.__struct_fields__]
+        # Clients with the same view get the same message for the same span of the stream.
+        self._view = msgspec.json.encode([self._request.format, self._request.relative and self._origin, *fields])
+
     async def _send(self, frame: frames.Frame) -> None:
         self._last_sent = anyio.current_time()
         await send(self._connection, msgspec.json.encode(frame), text=True)
@@ -106,7 +127,7 @@ class _Client:
                     try:
                         if self._request.windows:
                             raise msgspec.DecodeError("the filter of `windows` cannot change: connect again")
-                        self._filter = msgspec.json.decode(message, type=Selection).filter()
+                        self._select(msgspec.json.decode(message, type=Selection))
                     except msgspec.DecodeError as error:
                         await self._send(frames.Error(self._place, str(error)))
                     else:
@@ -115,7 +136,7 @@ class _Client:
 
     async def _send_events(self) -> None:
         if self._request.format == "arrow":
-            await anyio.to_thread.run_sync(import_module, "pyarrow")
+            await self._service.load_arrow()
         while entry := await self._log.next(self._place):
             before, batch = entry
             async with self._turn:
@@ -142,7 +163,10 @@ class _Client:
                 else to_arrow_message(part, {"seq": str(seq)})
             )
 
-        for _, message in fitted(rows, _ROWS[self._request.format], MESSAGE_BYTES, encode) if len(rows) else ():
+        def shared(piece: Array) -> bytes:
+            return self._service.messages.get((self._view, seqs[piece[0]], seqs[piece[-1]]), lambda: encode(piece))
+
+        for _, message in fitted(rows, _ROWS[self._request.format], MESSAGE_BYTES, shared) if len(rows) else ():
             self._last_sent = anyio.current_time()
             await send(self._connection, message, text=as_json)
             await anyio.lowlevel.checkpoint()
