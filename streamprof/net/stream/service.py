@@ -32,6 +32,7 @@ MAX_WINDOW_CLIENTS = 4
 _ROWS = {"json": 1000, "arrow": 6000}
 # Frames cost by their number. So that many clients leave the rest of the process its share, they get fewer and larger.
 _LINGER_FOR_EACH_CLIENT = 0.003
+_BURST_SECONDS = 0.02
 _QUIET_SECONDS = 1.0
 _WINDOW_ROWS = 50
 
@@ -93,7 +94,8 @@ class _Client:
         self._place = 0 if request.windows else place
         self._origin = service.hub.origin_ns or 0 if service.source.mode == "file" else service.began_ns
         self._select(request)
-        self._turn = anyio.Lock()
+        self._turn = anyio.Lock(fast_acquire=True)
+        self._rested = anyio.current_time()
         self._last_sent = anyio.current_time()
 
     async def run(self) -> None:
@@ -147,6 +149,7 @@ class _Client:
                 self._place = before + batch.weight
                 if anyio.current_time() > self._last_sent + _QUIET_SECONDS:
                     await self._send(frames.Progress(self._place))
+            await self._rest()
         await self._send(frames.End(self._place, self._service.source.exit_status))
 
     async def _send_batch(self, before: int, batch: Batch[Event]) -> None:
@@ -169,7 +172,13 @@ class _Client:
         for _, message in fitted(rows, _ROWS[self._request.format], MESSAGE_BYTES, shared) if len(rows) else ():
             self._last_sent = anyio.current_time()
             await send(self._connection, message, text=as_json)
+            await self._rest()
+
+    async def _rest(self) -> None:
+        """Gives way by the clock. With one frame for each turn of a busy loop, a client could never catch up."""
+        if anyio.current_time() > self._rested + _BURST_SECONDS:
             await anyio.lowlevel.checkpoint()
+            self._rested = anyio.current_time()
 
     async def _send_windows(self, seconds: float) -> None:
         service = self._service
