@@ -6,6 +6,7 @@ from typing import NamedTuple
 import anyio
 
 from streamprof.hub.mailbox import DEFAULT_CAPACITY, Mailbox, Overflow
+from streamprof.hub.threads import in_thread
 from streamprof.model.batch import Batch, merge_by_kind
 from streamprof.model.events import Event, Loss, Process
 from streamprof.model.filters import Filter
@@ -110,8 +111,8 @@ class Hub:
         return True
 
     async def gather(self, mailbox: Mailbox, seconds: float) -> list[Batch[Event]]:
-        """What `accumulate` waited for, merged. It is empty at the end."""
-        return merge_by_kind(mailbox.take_all()) if await self.accumulate(mailbox, seconds) else []
+        """What `accumulate` waited for, merged off the loop. It is empty at the end."""
+        return await in_thread(merge_by_kind, mailbox.take_all()) if await self.accumulate(mailbox, seconds) else []
 
     def _remember(self, batch: Batch[Event]) -> None:
         for process in batch:

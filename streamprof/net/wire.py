@@ -1,6 +1,7 @@
 """Batches as messages that each decode alone."""
 
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,11 +9,14 @@ from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
 from streamprof.model.events import Event
 
+if TYPE_CHECKING:
+    import pyarrow
 
-def to_arrow_message(batch: Batch[Event], metadata: dict[str, str], *, compress: bool = False) -> bytes:
+
+def to_arrow_message(rows: "pyarrow.RecordBatch", metadata: dict[str, str], *, compress: bool = False) -> bytes:
     import pyarrow as pa
 
-    sink, table = pa.BufferOutputStream(), batch.to_arrow().replace_schema_metadata(metadata)
+    sink, table = pa.BufferOutputStream(), rows.replace_schema_metadata(metadata)
     options = pa.ipc.IpcWriteOptions(compression="zstd" if compress else None, use_threads=False)
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write_batch(table)

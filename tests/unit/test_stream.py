@@ -107,7 +107,7 @@ async def test_clients_that_share_frames_each_get_their_own_selection(cuda):
 
 
 async def test_a_client_that_is_too_late_is_told_exactly_how_much_it_missed(cuda, monkeypatch):
-    monkeypatch.setattr(log, "MAX_BYTES", 300_000)
+    monkeypatch.setattr(log, "MAX_BYTES", 50_000)
     async with streamprof.profile(capture="none", calls="none") as profiler:
         url, everything = await profiler.serve(), profiler.events()
         for _ in range(10):

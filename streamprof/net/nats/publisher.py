@@ -181,7 +181,7 @@ class Publisher:
 
             def one(rows: Array) -> bytes:
                 metadata = {"protocol": PROTOCOL, "sender": self._sender, "before": str(before + weights[rows[0]])}
-                return to_arrow_message(part.select(rows), metadata, compress=True)
+                return to_arrow_message(part.select(rows).to_arrow(), metadata, compress=True)
 
             return [
                 message for _, message in fitted(np.arange(len(part)), _ROWS, client.max_payload - _HEADER_ROOM, one)

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import cache
 
 import anyio
 import msgspec
@@ -13,7 +14,7 @@ from websockets.exceptions import ConnectionClosed
 
 from streamprof.analyzer import WindowStream
 from streamprof.hub.hub import Hub
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, merge_by_kind
 from streamprof.model.columns import Array
 from streamprof.model.events import Event, Loss
 from streamprof.model.filters import Filter
@@ -54,8 +55,8 @@ class StreamService:
 
     async def run(self) -> None:
         try:
-            while batches := await self.hub.gather(self._mailbox, _LINGER_FOR_EACH_CLIENT * (self._clients + 1)):
-                for batch in batches:
+            while await self.hub.accumulate(self._mailbox, _LINGER_FOR_EACH_CLIENT * (self._clients + 1)):
+                for batch in merge_by_kind(self._mailbox.take_all(), up_to=_ROWS["arrow"]):
                     self._log.append(batch)
         finally:
             self._log.end()
@@ -67,7 +68,7 @@ class StreamService:
         """Off the loop, and once: a thread for each client would leave a heap of its own behind."""
         async with self._loading:
             if not self._has_arrow:
-                await anyio.to_thread.run_sync(to_arrow_message, Batch.of([Loss("", 0, 0, count=0)]), {})
+                await anyio.to_thread.run_sync(Batch.of([Loss("", 0, 0, count=0)]).to_arrow)
                 self._has_arrow = True
 
     async def serve(self, connection: ServerConnection, query: str) -> None:
@@ -157,14 +158,22 @@ class _Client:
         rows = np.flatnonzero(self._filter.mask(batch) & (seqs > self._place))
         as_json = self._request.format == "json"
 
+        @cache
+        def shifted() -> Batch[Event]:
+            return batch.shifted(-self._origin) if self._request.relative else batch
+
+        table = cache(lambda: shifted().to_arrow())
+
         def encode(piece: Array) -> bytes:
-            part, seq = batch if len(piece) == len(batch) else batch.select(piece), int(seqs[piece[-1]])
-            part = part.shifted(-self._origin) if self._request.relative else part
-            return (
-                msgspec.json.encode(frames.Events(seq, list(part)))
-                if as_json
-                else to_arrow_message(part, {"seq": str(seq)})
-            )
+            seq = int(seqs[piece[-1]])
+            if as_json:
+                return msgspec.json.encode(frames.Events(seq, list(shifted().select(piece))))
+            # A slice copies nothing, but brings all of the batch's strings, which may not fit.
+            if piece[-1] - piece[0] < len(piece):
+                message = to_arrow_message(table().slice(int(piece[0]), len(piece)), {"seq": str(seq)})
+                if len(message) <= MESSAGE_BYTES:
+                    return message
+            return to_arrow_message(shifted().select(piece).to_arrow(), {"seq": str(seq)})
 
         def shared(piece: Array) -> bytes:
             return self._service.messages.get((self._view, seqs[piece[0]], seqs[piece[-1]]), lambda: encode(piece))
