@@ -10,6 +10,7 @@ from streamprof.model.events import Event, Memory, Sample
 
 _MAX_TRACKS = 128
 _POINTS = 16_384
+_UNITS = {"%": 0, "bytes/s": 1, "MHz": 3, "°C": 3}
 
 
 class Track(NamedTuple):
@@ -18,6 +19,11 @@ class Track(NamedTuple):
     gpu: str
     name: str
     unit: str
+
+
+def _place(track: Track) -> tuple[int, int, str, int, str]:
+    """Those that say how hard a GPU works come first, and those that hardly change last."""
+    return track.pid, track.device, track.gpu, _UNITS.get(track.unit, 2), track.name
 
 
 class Tracks:
@@ -45,7 +51,7 @@ class Tracks:
         """For each pixel in which a track changes: the time, the peak and the last value. It begins before the span."""
         level = ((end - start) // width).bit_length()
         drawn = {}
-        for track, (times, values) in sorted(self._points.copy().items()):
+        for track, (times, values) in sorted(self._points.copy().items(), key=lambda item: _place(item[0])):
             rows = slice(max(int(np.searchsorted(times, start)) - 1, 0), int(np.searchsorted(times, end, "right")))
             times, values = times[rows], values[rows]
             firsts = np.flatnonzero(np.diff(times >> level, prepend=-1))

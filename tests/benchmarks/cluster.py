@@ -67,7 +67,7 @@ async def simulate(url, ranks, planted):
 async def many_ranks(ranks):
     planted = ranks * 2 // 3
     with nats_server() as broker:
-        async with command("view", f"{broker.url}/big", "--port", 0) as viewer:
+        async with command("view", f"{broker.url}/big", "--port", 0) as viewer:  # noqa: SIM117
             async with (
                 connect(view_url(await printed_url(viewer)), max_size=None) as page,
                 streamprof.open(TRAIN, replay=True) as rank_0,
@@ -84,7 +84,7 @@ async def many_ranks(ranks):
                 used, megabytes = usage(viewer.pid)
     whole = sum(device["span_ns"] == SECONDS * 10**9 for device in figures["devices"])
     print(
-        f"{len(figures['devices'])} GPUs; {whole} of the {ranks - 1} simulated are up to date 0.5 s after the last summary"
+        f"{len(figures['devices'])} GPUs; {whole} of {ranks - 1} simulated are up to date 0.5 s after the last summary"
     )
     print(f"lost {status['lost']}; {simulation.result():.0f} bytes a second for each rank")
     print(f"the viewer, with a page polling: {(used - cpu) / SECONDS:.0%} of a core, {megabytes:.0f} MB")
@@ -139,9 +139,7 @@ async def many_clients():
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    print(
-        f"{len(missed):,} frames, {sum(missed)} events missed, {failed} clients failed; the server's MB: {' '.join(sizes)}"
-    )
+    print(f"{len(missed):,} frames, {sum(missed)} events missed, {failed} clients failed; server MB: {' '.join(sizes)}")
 
 
 if __name__ == "__main__":

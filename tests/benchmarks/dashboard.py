@@ -18,11 +18,12 @@ from contextlib import AsyncExitStack
 from statistics import median
 
 from playwright.async_api import async_playwright
-from synthetic import DECODE, repeated
+from synthetic import repeated
 from websockets.asyncio.client import connect
 
 import streamprof
 from streamprof.formats.recording_writer import create_recording
+from streamprof.model.batch import merge_by_kind
 
 
 async def opened(stack, events):
@@ -32,7 +33,7 @@ async def opened(stack, events):
         writer.write(batches)
     writer.close()
     profiler = await stack.enter_async_context(streamprof.open(path))
-    # Room for them all: the default cap holds some eight million of these.
+    # With room for them all.
     url = await profiler.serve(history_bytes=400_000_000)
     page = await stack.enter_async_context(connect(url.replace("http", "ws").replace("/?", "/view?"), max_size=None))
     while True:
@@ -70,8 +71,16 @@ async def gestures():
 
 
 async def page_memory(minutes):
-    """The page is sent pixels, so what matters to it is a full screen that never stops changing."""
-    async with streamprof.open(DECODE, replay=True) as profiler, async_playwright() as playwright:
+    """The source is a replay of a real recording, sped up to 0.8 million events a second."""
+    batches = merge_by_kind(batch for some in repeated(800_000) for batch in some)
+    first, last = min(batch.span()[0] for batch in batches), max(batch.span()[1] for batch in batches)
+    speed = (last - first) // 10**9
+    times = ("start_ns", "end_ns", "launch_ns")
+    folder = tempfile.TemporaryDirectory()
+    writer = create_recording(path := f"{folder.name}/a.arrows")
+    writer.write([b.replace(**{c: first + (b[c] - first) // speed for c in times if c in b.columns}) for b in batches])
+    writer.close()
+    async with streamprof.open(path, replay=True) as profiler, async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = await browser.new_page()
         await page.goto(await profiler.serve() + "#tab=kernels")
@@ -81,6 +90,7 @@ async def page_memory(minutes):
             await asyncio.sleep(minutes * 6)
             await tools.send("HeapProfiler.collectGarbage")
             sizes.append((await tools.send("Runtime.getHeapUsage"))["usedSize"] / 1e6)
+        print(await page.get_by_test_id("events").inner_text(), await page.get_by_test_id("lost").inner_text())
         await browser.close()
     print(f"the page's heap over {minutes} minutes, in MB: {' '.join(f'{size:.1f}' for size in sizes)}")
 

@@ -2,7 +2,8 @@
 
     python tests/benchmarks/traces.py TRACE.json.gz
 
-The trace is repeated end to end to pass 200 MB. Each tool runs in a process of its own, from its start; the best of three counts.
+The trace is repeated end to end to pass 200 MB.
+Each tool runs in a process of its own, from its start; the best of three counts.
 """
 
 import gzip

@@ -63,7 +63,11 @@ export function NowView({ session, figures }: { session: Session; figures: Figur
           <h3>Snapshots</h3>
           {session.status.snapshots.toReversed().map((snapshot) => (
             <article key={snapshot.path}>
-              <button type="button" class="link" onClick={() => session.show([snapshot.start_ns, snapshot.end_ns], 1)}>
+              <button
+                type="button"
+                class="link"
+                onClick={() => session.show([snapshot.start_ns, snapshot.end_ns], 1)}
+              >
                 <strong>{snapshot.reason}</strong>
               </button>
               <p class="faint">{snapshot.path}</p>

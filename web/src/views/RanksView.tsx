@@ -73,7 +73,11 @@ export function RanksView({
       ? [row, Math.floor(((offsetX - GUTTER) / (width - GUTTER)) * row.compute.length)]
       : undefined;
   };
-  const offsets = new Map(session.status.processes.flatMap((one) => one.clock_offset_ns ? [[one.host, one.clock_offset_ns] as const] : []));
+  const offsets = new Map(
+    session.status.processes.flatMap((one) =>
+      one.clock_offset_ns ? [[one.host, one.clock_offset_ns] as const] : [],
+    ),
+  );
   const steps = figures.ranges.rows.filter((row) => row.count >= 2 * rows.length && row.kernels).slice(0, 20);
   return (
     <div class="pad ranks">
@@ -101,7 +105,10 @@ export function RanksView({
         </select>
         <span class="faint">
           <i class="swatch" style={{ background: "var(--comm)" }} />
-          more than the median rank <i class="swatch" style={{ background: "var(--compute)" }} />
+          more than the median rank
+        </span>
+        <span class="faint">
+          <i class="swatch" style={{ background: "var(--compute)" }} />
           less
         </span>
         <span class="grow" />
@@ -135,7 +142,10 @@ export function RanksView({
       {offsets.size > 0 && (
         <p class="faint" data-testid="clocks">
           Estimated clock offsets, furthest first:{" "}
-          {[...offsets].sort((a, b) => Math.abs(b[1]) - Math.abs(a[1])).map(([host, ns]) => `${host} ${ns < 0 ? "−" : "+"}${duration(Math.abs(ns))}`).join(", ")}
+          {[...offsets]
+            .sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]))
+            .map(([host, ns]) => `${host} ${ns < 0 ? "−" : "+"}${duration(Math.abs(ns))}`)
+            .join(", ")}
         </p>
       )}
     </div>
