@@ -10,7 +10,7 @@ from streamprof.analysis.idle import IdleAnalysis
 from streamprof.analysis.report import Report
 from streamprof.analysis.steps import Steps
 from streamprof.analysis.tables import Tables
-from streamprof.model.batch import Batch, without_entries
+from streamprof.model.batch import Batch, events_of, without_entries
 from streamprof.model.events import Event, GpuWork, Loss, Memory, Pending, Process, Range, Summary
 
 _ALWAYS = ("kernel", "memcpy", "memset", "api")
@@ -84,8 +84,7 @@ class Analysis:
         return report
 
     def _add_processes(self, batch: Batch[Event]) -> None:
-        for process in batch:
-            assert isinstance(process, Process)
+        for process in events_of(Process, [batch]):
             self.devices.add_process(process)
             if process.state == "vanished" and len(self._vanished) < 1000:
                 self._vanished.add(process.pid)
@@ -116,8 +115,7 @@ class Analysis:
             elif batch.type is Memory:
                 self.devices.add_memory(batch)
             elif batch.type is Summary:
-                for summary in batch:
-                    assert isinstance(summary, Summary)
+                for summary in events_of(Summary, [batch]):
                     self.devices.add_summary(summary)
 
     def _count(self, batch: Batch[Event], count: int, total_ns: int) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamprof.analysis.names import range_group
 from streamprof.analysis.report import Cause, Gap
+from streamprof.analysis.tables import OTHER
 from streamprof.model.batch import Batch
 from streamprof.model.calls import group_of
 from streamprof.model.columns import Array, intern
@@ -24,6 +25,8 @@ from streamprof.model.nesting import Nesting
 SHORT_NS = 500_000
 # A gap over this is start-up, a checkpoint or the like, and says nothing of how the steady state runs.
 PAUSE_NS = 50_000_000
+# Events this near a span explain the gaps at its edges.
+MARGIN_NS = 50_000_000
 
 _HELD = 400_000
 _LONGEST = 10
@@ -99,7 +102,7 @@ class IdleAnalysis:
     def _label(self, table: str, name: str) -> int:
         label = Cause(table, range_group(name) if table == "range" else name)
         if label not in self._labels and len(self._labels) >= _MAX_LABELS:
-            label = Cause(table, "(other names)")
+            label = Cause(table, OTHER)
         return self._labels.setdefault(label, len(self._labels))
 
     def _merged(self, table: str) -> Columns:

@@ -10,7 +10,7 @@ import numpy as np
 from streamprof.analysis.names import range_group
 from streamprof.analysis.tables import has_failed
 from streamprof.analysis.units import duration, parse_duration
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import SettingsError
 from streamprof.model.events import ApiCall, Event, Pending, Process, Range
 from streamprof.model.filters import Filter
@@ -59,8 +59,8 @@ def _errors(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
 
 
 def crashes(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
-    for process in batch if batch.type is Process else ():
-        if isinstance(process, Process) and process.state == "vanished":
+    for process in events_of(Process, [batch]):
+        if process.state == "vanished":
             yield Event(start_ns=process.end_ns, end_ns=process.end_ns), f"{process.name} (pid {process.pid}) died"
 
 
@@ -68,7 +68,7 @@ def _stalls(limit_ns: int) -> Rule:
     reported: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED)
 
     def rule(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
-        for pending in batch if batch.type is Pending else ():
+        for pending in events_of(Pending, [batch]):
             if pending.duration_ns >= limit_ns and (key := (pending.pid, pending.correlation_id)) not in reported:
                 reported.append(key)
                 yield pending, f"{pending.name} stalled for {duration(pending.duration_ns)}"

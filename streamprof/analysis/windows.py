@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamprof.analysis.analysis import Analysis
+from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.report import Report
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, events_of
 from streamprof.model.events import Event, GpuWork, Loss, Pending, Process
 
 # A longer silence than this many windows is skipped, not reported window by window.
 _MAX_EMPTY = 1000
-# Events this near a window explain the gaps at its edges.
-_MARGIN_NS = 50_000_000
 
 
 class Windows:
@@ -36,9 +35,9 @@ class Windows:
 
     def add(self, batch: Batch[Event]) -> None:
         if batch.type is Process:
-            self._processes |= {(p.host, p.pid): p for p in batch if isinstance(p, Process)}
+            self._processes |= {(p.host, p.pid): p for p in events_of(Process, [batch])}
         elif batch.type is Pending:
-            self._running |= {(p.pid, p.tid): p for p in batch if isinstance(p, Pending) and p.what == "kernel"}
+            self._running |= {(p.pid, p.tid): p for p in events_of(Pending, [batch]) if p.what == "kernel"}
         elif batch.type is Loss:
             self._extra.append(batch)
         else:
@@ -89,14 +88,14 @@ class Windows:
         for batch in self._late:
             analysis.add_late(batch)
         for start, _, batch in self._waiting:
-            if start < until + _MARGIN_NS:
+            if start < until + MARGIN_NS:
                 analysis.add(batch)
         self._fill_with_running(analysis, since, until, live)
 
         for gpu, (start, end) in analysis.devices.spans().items():
             self._spans[gpu] = self._spans.get(gpu, (start, end))[0], end
         self._extra, self._late = [], []
-        self._waiting = [entry for entry in self._waiting if entry[1] >= until - _MARGIN_NS]
+        self._waiting = [entry for entry in self._waiting if entry[1] >= until - MARGIN_NS]
         return analysis.report(
             {
                 gpu: (max(first, since), max(last, since) if final else until)

@@ -13,7 +13,7 @@ from streamprof.formats.kineto.writer import KinetoWriter
 from streamprof.formats.parquet import ParquetWriter
 from streamprof.formats.perfetto import PerfettoWriter
 from streamprof.formats.recording_writer import RecordingWriter, already_exists
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
 
@@ -52,8 +52,7 @@ class Export:
     def write(self, batches: Sequence[Batch[Event]]) -> None:
         if RANK not in self._path:
             return self._part(self._path).write(batches)
-        processes = (event for batch in batches if batch.type is Process for event in batch)
-        self._ranks |= {process.pid: max(process.rank, 0) for process in processes if isinstance(process, Process)}
+        self._ranks |= {process.pid: max(process.rank, 0) for process in events_of(Process, batches)}
         for rank in set(self._ranks.values()) or {0}:
             # What belongs to no known process, such as a GPU's counters, goes with the first rank.
             others = [pid for pid, its_rank in self._ranks.items() if its_rank != rank]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamprof.formats.layout import TableBuilder, schema
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
 
@@ -98,8 +98,7 @@ class RotatingWriter:
                 self._finished.append((self._path, os.path.getsize(self._path)))
                 self._begin_segment()
             self._segment.write(piece)
-            for process in (event for batch in piece if batch.type is Process for event in batch):
-                assert isinstance(process, Process)
+            for process in events_of(Process, piece):
                 self._processes[process.host, process.pid] = process
 
     def close(self) -> None:

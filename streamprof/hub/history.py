@@ -28,7 +28,6 @@ class _Node:
         parts: Sequence[Leaf | _Node] = [content] if isinstance(content, Leaf) else content
         self.start: int = min(part.start for part in parts)
         self.end: int = max(part.end for part in parts)
-        self.events: int = sum(part.events for part in parts)
         self.height: int = self.children[0].height + 1 if self.children else 0
         self.picture: Marks | None = None
         self.level = 0

@@ -7,7 +7,7 @@ import anyio
 
 from streamprof.hub.mailbox import DEFAULT_CAPACITY, Mailbox, Overflow
 from streamprof.hub.threads import in_thread
-from streamprof.model.batch import Batch, merge_by_kind
+from streamprof.model.batch import Batch, events_of, merge_by_kind
 from streamprof.model.events import Event, Loss, Process
 from streamprof.model.filters import Filter
 
@@ -115,8 +115,7 @@ class Hub:
         return await in_thread(merge_by_kind, mailbox.take_all()) if await self.accumulate(mailbox, seconds) else []
 
     def _remember(self, batch: Batch[Event]) -> None:
-        for process in batch:
-            assert isinstance(process, Process)
+        for process in events_of(Process, [batch]):
             self.processes[process.host, process.pid] = process
         while len(self.processes) > _MAX_PROCESSES:
             ended = (key for key, process in self.processes.items() if process.state != "running")

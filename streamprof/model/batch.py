@@ -1,7 +1,7 @@
 """Batches: the form in which events travel."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -233,6 +233,11 @@ class Batch(Generic[E_co]):
                 for name, data in columns.items()
             }
         )
+
+
+def events_of(kind: type[E], batches: Iterable[Batch[Event]]) -> Iterator[E]:
+    """The events of one kind. Batches of other kinds cost nothing."""
+    return (event for batch in batches if batch.type is kind for event in cast("Batch[E]", batch))
 
 
 def without_entries(batch: Batch[Event]) -> Batch[Event]:

@@ -37,6 +37,9 @@ GROUP_RULES = {
     "Event*": "event",
 }
 
+# The groups whose calls put work on a GPU.
+SUBMITTING = ("launch", "copy", "set")
+
 
 @lru_cache(maxsize=4096)
 def group_of(name: str) -> str:

@@ -52,7 +52,6 @@ def _tls(cert: str | None, key: str | None) -> ssl.SSLContext | None:
 class Server:
     def __init__(self, feed: Feed, host: str, token: str | None, allow_hosts: Sequence[str]) -> None:
         self._feed = feed
-        self._hub = feed.hub
         self._host = host
         try:
             self._access = Access(host, token, allow_hosts)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
 from streamprof.model.events import Event
@@ -37,13 +35,11 @@ def from_arrow_message(message: bytes) -> tuple[list[Batch[Event]], dict[str, st
         raise ValueError(f"a message is damaged, or from a newer streamprof: {error}") from error
 
 
-def fitted(
-    rows: Array, most_rows: int, most_bytes: int, encode: Callable[[Array], bytes]
-) -> Iterator[tuple[Array, bytes]]:
-    """Some rows in pieces, with their messages. Each is within the limits, unless one row by itself is not."""
-    for piece in np.split(rows, range(most_rows, len(rows), most_rows)):
-        message = encode(piece)
+def fitted(rows: Array, most_rows: int, most_bytes: int, encode: Callable[[Array], bytes]) -> Iterator[bytes]:
+    """Messages for some rows. Each is within the limits, unless one row by itself is not."""
+    for start in range(0, len(rows), most_rows):
+        message = encode(piece := rows[start : start + most_rows])
         if len(message) <= most_bytes or len(piece) == 1:
-            yield piece, message
+            yield message
         else:
             yield from fitted(piece, max(len(piece) * most_bytes // len(message) * 3 // 4, 1), most_bytes, encode)

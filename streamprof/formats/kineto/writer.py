@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, events_of
 from streamprof.model.columns import fields_of
 from streamprof.model.events import ApiCall, Event, GpuWork, Kernel, Memcpy, Memset, Process, Range, Sample
 
@@ -68,9 +68,7 @@ class KinetoWriter:
         # first event, so that no earlier one that comes later falls on 0, which means untimed.
         first = min((span[0] for batch in batches if (span := batch.span())), default=0)
         self._base = max(first // _DAY_NS - 1, 0) * _DAY_NS
-        processes = [
-            event for batch in batches if batch.type is Process for event in batch if isinstance(event, Process)
-        ]
+        processes = list(events_of(Process, batches))
         ranked = {process.rank: process for process in processes if process.rank >= 0}
         only = next(iter(ranked.values())) if len(ranked) == 1 else Process(rank=0, world_size=1)
         gpus = {gpu.device: gpu.name for process in processes for gpu in process.gpus}

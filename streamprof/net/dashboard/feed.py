@@ -13,7 +13,7 @@ from streamprof.hub.history import History
 from streamprof.hub.hub import Hub
 from streamprof.hub.threads import in_thread
 from streamprof.hub.tracks import Tracks
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import ServeError
 from streamprof.model.events import Event, GpuWork, Loss, Pending, Process
 from streamprof.model.filters import Filter
@@ -149,7 +149,7 @@ class Feed:
             if batch.type is Loss:
                 self.gaps.extend((loss.start_ns, loss.end_ns) for loss in batch)
             elif batch.type is Pending:
-                self._pending |= {(p.pid, p.tid, p.what == "call"): p for p in batch if isinstance(p, Pending)}
+                self._pending |= {(p.pid, p.tid, p.what == "call"): p for p in events_of(Pending, [batch])}
             elif batch.type is not Process:
                 count += len(batch)
         for batch in batches:

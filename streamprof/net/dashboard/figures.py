@@ -9,6 +9,7 @@ import numpy as np
 
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.diff import diff
+from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.names import range_group, short_name
 from streamprof.analysis.report import Report
 from streamprof.hub.marks import Label
@@ -23,8 +24,6 @@ _OVERVIEW_GPUS = 64
 _RANK_COLUMNS = 120
 _CLASSES = ("compute", "comm", "copy")
 _TIMES = frozenset({"start_ns", "end_ns", "max_at_ns", "first_at_ns"})
-# Events this near a span explain the gaps at its edges.
-_MARGIN_NS = 50_000_000
 
 
 def _from_origin(value: Any, origin: int) -> Any:
@@ -114,7 +113,7 @@ class Spans:
         version = None if feed.ended or (feed.moving and end < time.time_ns() - 10**10) else feed.events
         if (kept := self._kept.pop((start, end), None)) is None or kept[0] != version:
             analysis = Analysis((start, end))
-            margin = _MARGIN_NS if feed.history.holds(start - _MARGIN_NS, end) else 0
+            margin = MARGIN_NS if feed.history.holds(start - MARGIN_NS, end) else 0
             for batch in feed.batches(start - margin, end + margin):
                 analysis.add(batch)
             kept = version, analysis

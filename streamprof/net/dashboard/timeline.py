@@ -13,6 +13,7 @@ from streamprof.analysis.names import short_name
 from streamprof.hub.history import History
 from streamprof.hub.marks import CALLS, DRAWN, STREAM, Label, Lane, Marks, lane_columns
 from streamprof.model.batch import Batch
+from streamprof.model.calls import SUBMITTING
 from streamprof.model.events import ApiCall, Event, GpuWork, Pending
 from streamprof.net.dashboard import questions
 from streamprof.net.dashboard.feed import Feed
@@ -104,7 +105,7 @@ def _linked(history: History, event: Event) -> list[Event]:
         batches = (
             batch for batch in _drawn_batches(history, event.launch_ns, event.launch_ns) if batch.type is ApiCall
         )
-    elif isinstance(event, ApiCall) and event.group in ("launch", "copy", "set"):
+    elif isinstance(event, ApiCall) and event.group in SUBMITTING:
         leaves = (
             leaf
             for leaf in history.leaves(event.start_ns - 10**9, _EVER[1])

@@ -183,9 +183,7 @@ class Publisher:
                 metadata = {"protocol": PROTOCOL, "sender": self._sender, "before": str(before + weights[rows[0]])}
                 return to_arrow_message(part.select(rows).to_arrow(), metadata, compress=True)
 
-            return [
-                message for _, message in fitted(np.arange(len(part)), _ROWS, client.max_payload - _HEADER_ROOM, one)
-            ]
+            return list(fitted(np.arange(len(part)), _ROWS, client.max_payload - _HEADER_ROOM, one))
 
         for owner, before, part in parts:
             for message in await anyio.to_thread.run_sync(encode, before, part):

@@ -6,10 +6,9 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 
-import anyio
-
 from streamprof.formats.files import Files
 from streamprof.hub.mailbox import Signal
+from streamprof.hub.threads import in_thread
 from streamprof.model.batch import Batch
 from streamprof.model.events import Event
 
@@ -82,11 +81,10 @@ class FileLog:
 
     async def next(self, place: int) -> Entry | None:
         while place >= self.length:
-            with anyio.CancelScope(shield=True):
-                if (batch := await anyio.to_thread.run_sync(next, self._batches, None)) is None:
-                    return None
-                self._entry = self.length, batch
-                self.length += batch.weight
+            if (batch := await in_thread(next, self._batches, None)) is None:
+                return None
+            self._entry = self.length, batch
+            self.length += batch.weight
         return self._entry
 
     def close(self) -> None:

@@ -167,7 +167,8 @@ class _Client:
         def encode(piece: Array) -> bytes:
             seq = int(seqs[piece[-1]])
             if as_json:
-                return msgspec.json.encode(frames.Events(seq, list(shifted().select(piece))))
+                part = shifted() if len(piece) == len(batch) else shifted().select(piece)
+                return msgspec.json.encode(frames.Events(seq, list(part)))
             # A slice copies nothing, but brings all of the batch's strings, which may not fit.
             if piece[-1] - piece[0] < len(piece):
                 message = to_arrow_message(table().slice(int(piece[0]), len(piece)), {"seq": str(seq)})
@@ -178,7 +179,7 @@ class _Client:
         def shared(piece: Array) -> bytes:
             return self._service.messages.get((self._view, seqs[piece[0]], seqs[piece[-1]]), lambda: encode(piece))
 
-        for _, message in fitted(rows, _ROWS[self._request.format], MESSAGE_BYTES, shared) if len(rows) else ():
+        for message in fitted(rows, _ROWS[self._request.format], MESSAGE_BYTES, shared):
             self._last_sent = anyio.current_time()
             await send(self._connection, message, text=as_json)
             await self._rest()
