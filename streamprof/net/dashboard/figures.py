@@ -106,8 +106,7 @@ class Spans:
         self._feed = feed
         self._kept: dict[tuple[int, int], tuple[int | None, Analysis]] = {}
 
-    def analysis(self, start: int, end: int) -> Analysis:
-        """It blocks."""
+    def _analysis(self, start: int, end: int) -> Analysis:
         feed = self._feed
         # While events of the span may still arrive, what is kept holds only until more do.
         version = None if feed.ended or (feed.moving and end < time.time_ns() - 10**10) else feed.events
@@ -120,11 +119,11 @@ class Spans:
         self._kept = dict([*list(self._kept.items())[-1:], ((start, end), kept)])
         return kept[1]
 
-    def report(self, start: int, end: int) -> Report:
-        """A GPU's idle time reaches the span's edges, but not past the run's."""
-        analysis = self.analysis(start, end)
+    def analysed(self, start: int, end: int) -> tuple[Analysis, Report]:
+        """It blocks. A GPU's idle time reaches the span's edges, but not past the run's."""
+        analysis = self._analysis(start, end)
         first, last = self._feed.extent or (start, end)
-        return analysis.report(dict.fromkeys(analysis.devices.spans(), (max(start, first), min(end, last))))
+        return analysis, analysis.report(dict.fromkeys(analysis.devices.spans(), (max(start, first), min(end, last))))
 
 
 async def figures(feed: Feed, spans: Spans, question: questions.Figures) -> dict[str, Any]:
@@ -153,16 +152,14 @@ async def figures(feed: Feed, spans: Spans, question: questions.Figures) -> dict
     if question.span is None:
         return await feed.analyzer.inspect(lambda analysis: trimmed(analysis, analysis.report()))
     span = feed.absolute(question.span)
-    return await anyio.to_thread.run_sync(
-        lambda: trimmed(spans.analysis(*span), spans.report(*span)), limiter=feed.slow
-    )
+    return await anyio.to_thread.run_sync(lambda: trimmed(*spans.analysed(*span)), limiter=feed.slow)
 
 
 def compare(feed: Feed, spans: Spans, question: questions.Compare) -> dict[str, Any]:
     before = feed.absolute(question.baseline)
     last = (feed.history.extent or before)[1]
     after = feed.absolute(question.span) if question.span else (last - (before[1] - before[0]), last)
-    changes = diff(spans.report(*before), spans.report(*after))
+    changes = diff(spans.analysed(*before)[1], spans.analysed(*after)[1])
     rows = [msgspec.to_builtins(row) | {"short": short_name(row.name)} for row in changes.kernels[:_TABLE_ROWS]]
     return {"span": [edge - feed.origin for edge in after], "rows": rows, "notes": changes.notes}
 
