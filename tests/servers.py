@@ -27,16 +27,16 @@ class Daemon:
         self._command = [path, *map(str, arguments)]
 
     def start(self):
-        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while self._process.poll() is None:
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while self.process.poll() is None:
             with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", self.port)):
                 return self
             time.sleep(0.02)
         raise AssertionError(f"{self._command} did not start")
 
     def kill(self, *_):
-        self._process.kill()
-        self._process.wait()
+        self.process.kill()
+        self.process.wait()
 
     __enter__, __exit__ = start, kill
 

@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+import signal
 from collections import Counter
 
 import anyio
 import pytest
+from nats.errors import ConnectionClosedError
 from servers import free_port, nats_server
 from support import cli, command
 
 import streamprof
 from streamprof import ConnectError, Kernel, Loss, Process, Summary
 from streamprof.net.nats import source
+from streamprof.net.nats.broker import Broker, flush
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +42,18 @@ async def test_across_a_killed_broker_received_plus_lost_is_published(cuda, tmp_
     assert len(received) + lost == publisher.published - (0 if stored else before)
     assert publisher.published >= 30_000
     assert max(Counter(event.correlation_id for event in received if isinstance(event, Kernel)).values()) == 1
+
+
+async def test_a_flush_ends_when_the_broker_dies_before_it_answers():
+    with nats_server() as broker:
+        client = await Broker(broker.url).connect()
+        broker.process.send_signal(signal.SIGSTOP)
+        await anyio.sleep(0.05)
+        waiting = asyncio.create_task(flush(client))
+        await anyio.sleep(0.05)
+        broker.kill()
+        with pytest.raises(ConnectionClosedError):
+            await waiting
 
 
 async def everything(address):

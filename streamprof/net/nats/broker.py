@@ -1,5 +1,6 @@
 """What publishers and viewers agree on, and how both reach the broker."""
 
+import asyncio
 import logging
 import os
 import re
@@ -106,6 +107,19 @@ class Broker:
         if cert := env("NATS_CERT"):
             context.load_cert_chain(cert, env("NATS_KEY"), password="")
         return context
+
+
+async def flush(client: Client) -> None:
+    """By itself, nats-py waits out its whole timeout if the connection is lost before the broker answers."""
+    answer = asyncio.ensure_future(client.flush())
+    try:
+        while not answer.done():
+            if client.is_closed:
+                raise nats.errors.ConnectionClosedError
+            await asyncio.wait([answer], timeout=0.1)
+        answer.result()
+    finally:
+        answer.cancel()
 
 
 async def hang_up(client: Client) -> None:

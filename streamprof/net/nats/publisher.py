@@ -24,7 +24,7 @@ from streamprof.model.events import Event, Loss, Process, Summary
 from streamprof.model.filters import Filter
 from streamprof.model.source import Source
 from streamprof.net.backoff import pauses
-from streamprof.net.nats.broker import FAILURES, NODE, PROTOCOL, ROOT, Beat, Broker, check_job, hang_up, token
+from streamprof.net.nats.broker import FAILURES, NODE, PROTOCOL, ROOT, Beat, Broker, check_job, flush, hang_up, token
 from streamprof.net.wire import fitted, to_arrow_message
 
 _BUFFER = 1_000_000
@@ -143,7 +143,7 @@ class Publisher:
         announced: set[int] = set()
         while True:
             last = self._summarised
-            await client.flush()
+            await flush(client)
             for process in [one for one in self._hub.processes.values() if one.pid not in announced]:
                 announced.add(process.pid)
                 await self._beat(
@@ -156,10 +156,10 @@ class Publisher:
                 await self._send_events(client, self._unsent.popleft())
             while self._beats:
                 await self._beat(client, *self._beats[0])
-                await client.flush()
+                await flush(client)
                 self._beats.popleft()
             if last:
-                return await client.flush()
+                return await flush(client)
             await anyio.sleep(_INTERVAL)
 
     async def _beat(self, client: Client, owner: str, beat: Beat) -> None:
@@ -189,7 +189,7 @@ class Publisher:
             for message in await anyio.to_thread.run_sync(encode, before, part):
                 if len(message) <= client.max_payload:
                     await client.publish(f"{self._prefix}.{owner}.events", message)
-        await client.flush()
+        await flush(client)
 
 
 async def _keep_for_late_viewers(client: Client) -> None:

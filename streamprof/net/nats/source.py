@@ -19,7 +19,7 @@ from streamprof.model.events import Event, Loss, Process, Summary
 from streamprof.model.pids import DistinctPids
 from streamprof.model.source import Sink, Source
 from streamprof.net.backoff import pauses
-from streamprof.net.nats.broker import FAILURES, NODE, PROTOCOL, ROOT, Beat, Broker, check_job, hang_up, token
+from streamprof.net.nats.broker import FAILURES, NODE, PROTOCOL, ROOT, Beat, Broker, check_job, flush, hang_up, token
 from streamprof.net.wire import from_arrow_message
 
 _INTERVAL = 0.05
@@ -102,7 +102,7 @@ class NatsSource(Source):
             self._replays = await self._subscribe_to_stored(client)
             if not self._replays:
                 await client.subscribe(self._subject, cb=self._receive)
-                await client.flush()
+                await flush(client)
         except FAILURES as error:
             await hang_up(client)
             raise ConnectError(f"cannot listen to the broker at {self._broker.name}: {error}") from None
