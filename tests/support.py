@@ -69,6 +69,12 @@ class Trace:
         assert {call.group for call in self.callers(self.of(Kernel))} <= {"launch"}
 
 
+async def until(condition):
+    """Waits for it, up to the test's own time limit."""
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
 async def captured(work, *kinds, **options):
     """The events of a plain or async function, run in this process."""
     async with streamprof.profile(**options) as profiler:

@@ -9,7 +9,7 @@ import anyio
 import pytest
 from nats.errors import ConnectionClosedError
 from servers import free_port, nats_server
-from support import cli, command
+from support import cli, command, until
 
 import streamprof
 from streamprof import ConnectError, Kernel, Loss, Process, Summary
@@ -25,21 +25,24 @@ def _quick_end(monkeypatch):
 @pytest.mark.parametrize("stored", [False, True])
 async def test_across_a_killed_broker_received_plus_lost_is_published(cuda, tmp_path, stored):
     with nats_server(*(["-js", "-sd", tmp_path] if stored else [])) as broker:
-        async with streamprof.profile() as profiler:
-            publisher = profiler.publish(broker.url, "job")
-            await anyio.sleep(0.3)
-            viewer = asyncio.create_task(everything(f"{broker.url}/job"))
-            await anyio.sleep(0.3)
-            before = publisher.published
-            for turn in range(30):
-                cuda.launch(count=500, ns=1)
-                await anyio.sleep(0.05)
-                {8: broker.kill, 16: broker.start}.get(turn, list)()
-            await anyio.sleep(2)
-        events = await viewer
+        async with streamprof.open(f"{broker.url}/job") as viewer:
+            subscription = viewer.events()
+            async with streamprof.profile() as profiler:
+                publisher = profiler.publish(broker.url, "job")
+                await until(lambda: viewer.processes)
+                for turn in range(30):
+                    cuda.launch(count=500, ns=1)
+                    await anyio.sleep(0.05)
+                    {8: broker.kill, 16: broker.start}.get(turn, list)()
+                # Until both sides are back.
+                probes = viewer.events(Kernel, name="probe")
+                while not probes.drain():
+                    cuda.launch("probe")
+                    await anyio.sleep(0.05)
+            events = [event async for event in subscription]
     lost = sum(event.count for event in events if isinstance(event, Loss))
     received = [event for event in events if not isinstance(event, Loss | Process | Summary)]
-    assert len(received) + lost == publisher.published - (0 if stored else before)
+    assert len(received) + lost == publisher.published
     assert publisher.published >= 30_000
     assert max(Counter(event.correlation_id for event in received if isinstance(event, Kernel)).values()) == 1
 

@@ -109,9 +109,11 @@ async def test_a_stalled_client_is_cut_off_and_harms_nobody(served, cuda, monkey
         cuda.launch_graph("node", 200_000, ns=1)
         await profiler.flush()
         assert sum(map(len, kernels.drain())) == 200_000
-        await asyncio.sleep(2)
-        with pytest.raises(ConnectionClosedError):
-            _ = [message async for message in stalled]
+        # It reads nothing, so only a write shows it that the server has hung up.
+        with pytest.raises(ConnectionClosedError):  # noqa: PT012
+            while True:
+                await stalled.pong()
+                await asyncio.sleep(0.05)
 
 
 async def test_clients_are_limited(served, monkeypatch):

@@ -28,8 +28,14 @@ from streamprof.net.stream import frames, log
 
 
 async def all_frames(url):
-    async with connect(url) as client:
-        return [json.loads(message) async for message in client]
+    """Connects, and returns a task that gives every frame from the hello to the end."""
+
+    async def read(hello):
+        async with client:
+            return [json.loads(hello), *[json.loads(message) async for message in client]]
+
+    client = await connect(url)
+    return asyncio.create_task(read(await client.recv()))
 
 
 def events_in(some):
@@ -40,11 +46,9 @@ async def test_frames_follow_the_published_schema(cuda):
     assert (ROOT / "docs/stream.schema.json").read_bytes() == frames.schema(), "save /stream/schema over it"
     async with streamprof.profile() as profiler:
         url = await profiler.serve()
-        clients = [asyncio.create_task(all_frames(stream_url(url, query))) for query in ("after=0", "windows=0.1")]
-        await asyncio.sleep(0.2)
+        clients = [await all_frames(stream_url(url, query)) for query in ("after=0", "windows=0.1")]
         with streamprof.range("step", number=1):
             cuda.launch(count=2, ns=1e6)
-        await asyncio.sleep(0.2)
     plain, windowed = await asyncio.gather(*clients)
     validator = jsonschema.Draft202012Validator(json.loads(frames.schema()))
     for frame in plain + windowed:
@@ -109,14 +113,18 @@ async def test_clients_that_share_frames_each_get_their_own_selection(cuda):
 async def test_a_client_that_is_too_late_is_told_exactly_how_much_it_missed(cuda, monkeypatch):
     monkeypatch.setattr(log, "MAX_BYTES", 50_000)
     async with streamprof.profile(capture="none", calls="none") as profiler:
+        # So that both subscribers begin with the same one event for the process.
+        await profiler.flush()
         url, everything = await profiler.serve(), profiler.events()
-        for _ in range(10):
-            cuda.launch(count=1000, ns=1)
-            cuda.drop(5)
-            await profiler.flush()
-            await asyncio.sleep(0.02)
-        late = asyncio.create_task(all_frames(stream_url(url, "after=3")))
-        await asyncio.sleep(0.2)
+        async with connect(stream_url(url, "kinds=kernel&after=0")) as prompt:
+            for _ in range(10):
+                cuda.launch(count=1000, ns=1)
+                cuda.drop(5)
+                received = 0
+                while received < 1000:
+                    frame = json.loads(await prompt.recv())
+                    received += sum(event["kind"] == "kernel" for event in frame.get("events", []))
+        late = await all_frames(stream_url(url, "after=3"))
     got = await late
     (missed,) = [frame["count"] for frame in got if frame["type"] == "missed"]
     produced = sum(getattr(event, "count", 1) for event in everything.drain())
