@@ -17,7 +17,7 @@ from streamprof.hub.mailbox import DEFAULT_CAPACITY, Overflow
 from streamprof.hub.subscription import Subscription
 from streamprof.model.batch import Batch
 from streamprof.model.errors import ClosedError, RecordingError
-from streamprof.model.events import Event, Loss, Process
+from streamprof.model.events import Event, Loss, Pause, Process
 from streamprof.model.filters import Conditions, Filter
 from streamprof.model.source import Changes, Source
 from streamprof.recorder import Recorder, export
@@ -119,6 +119,17 @@ class Profiler:
         self._require_open()
         return await self._source.configure(changes)
 
+    async def pause(self) -> None:
+        """Stops tracing, in all the program's processes, and leaves CUPTI free for other profilers.
+
+        It first waits, up to ten seconds, for GPU work that is running. The span is marked, and never counted as idle.
+        """
+        await self.configure(paused=True)
+
+    async def resume(self) -> None:
+        """Traces again. Raises `CaptureError` if a process cannot, as when another profiler holds CUPTI."""
+        await self.configure(paused=False)
+
     def on(
         self,
         filter: Filter | type[E] | str,
@@ -171,7 +182,7 @@ class Profiler:
         "{rank}" in the path makes a file for each rank. It returns the paths, and leaves none if it fails.
         """
         self._require_open()
-        filter = Filter(Process, Loss, *(kinds or [Event]), **conditions)
+        filter = Filter(Process, Pause, Loss, *(kinds or [Event]), **conditions)
         return await export(self._hub, self._source, filter, os.fspath(path), overwrite)
 
     def analyze(self) -> Analyzer:

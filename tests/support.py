@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from collections import Counter
@@ -188,3 +189,41 @@ async def next_events(client):
     while (frame := json.loads(await client.recv()))["type"] != "events":
         pass
     return frame["events"]
+
+
+class Conversation:
+    """A launched program that does one thing for each line of input, and answers with a line."""
+
+    def __init__(self):
+        self._ours, self.theirs = socket.socketpair()
+        self._ours.setblocking(False)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.end()
+        self.theirs.close()
+
+    @property
+    def stdio(self):
+        return {"stdin": self.theirs, "stdout": self.theirs}
+
+    async def say(self, line):
+        loop, answer = asyncio.get_running_loop(), b""
+        await loop.sock_sendall(self._ours, f"{line}\n".encode())
+        while not answer.endswith(b"\n"):
+            answer += await loop.sock_recv(self._ours, 1)
+        return answer.decode().strip()
+
+    def end(self):
+        self._ours.close()
+
+
+# For `program`: it evaluates each line of its input.
+OBEDIENT = """
+    from standin.cuda import Cupti
+    cuda = Cuda()
+    for line in sys.stdin:
+        print(eval(line), flush=True)
+"""

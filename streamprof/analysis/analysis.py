@@ -10,8 +10,9 @@ from streamprof.analysis.idle import IdleAnalysis
 from streamprof.analysis.report import Report
 from streamprof.analysis.steps import Steps
 from streamprof.analysis.tables import Tables
+from streamprof.analysis.units import duration
 from streamprof.model.batch import Batch, events_of, without_entries
-from streamprof.model.events import Event, GpuWork, Loss, Memory, Pending, Process, Range, Summary
+from streamprof.model.events import Event, GpuWork, Loss, Memory, Pause, Pending, Process, Range, Summary
 
 _ALWAYS = ("kernel", "memcpy", "memset", "api")
 
@@ -49,6 +50,9 @@ class Analysis:
             self._idle.add(batch)
             if issubclass(batch.type, GpuWork):
                 self._add_work(batch)
+            elif batch.type is Pause:
+                for pause in batch:
+                    self.devices.pauses.add(pause)
             elif batch.type is not Loss:
                 self._add_whole(batch)
         return None
@@ -64,6 +68,7 @@ class Analysis:
         """`spans` gives each GPU a span other than that of its own work."""
         idleness = self._idle.results()
         late = self._late + self._idle.late
+        devices = self.devices.rows(self.devices.spans() if spans is None else spans, idleness)
         report = Report(
             *(self.span or self._extent or (0, 0)),
             counts=dict(self._counts),
@@ -71,14 +76,14 @@ class Analysis:
             lost=self._lost,
             untimed=self._untimed,
             late=late,
-            devices=self.devices.rows(self.devices.spans() if spans is None else spans, idleness),
+            devices=devices,
             findings=[],
             kernels=self.tables.kernels(),
             api=self.tables.api(),
             copies=self.tables.copies(),
             ranges=self.tables.ranges(),
             errors=self.tables.errors(),
-            notes=self._notes(late),
+            notes=self._notes(late, max((device.paused_ns for device in devices), default=0)),
         )
         report.findings = find(report, idleness, self._steps.slowest(self.tables.stats["ranges"].figures()))
         return report
@@ -125,9 +130,10 @@ class Analysis:
             start, end = self._extent or own
             self._extent = min(start, own[0]), max(end, own[1])
 
-    def _notes(self, late: int) -> list[str]:
+    def _notes(self, late: int, paused_ns: int) -> list[str]:
         summarised = self.devices.summarised
         notes = {
+            f"Tracing was paused for {duration(paused_ns)}, which is in no count, and not idle time.": paused_ns,
             f"{summarised:,} GPUs sent only summaries, so their work is in no count or table.": summarised,
             f"{self._lost:,} events were lost, so counts and busy time are too low and idle time too high.": self._lost,
             f"{self._untimed:,} events have no usable times, and are in no count or total.": self._untimed,

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamprof.analysis.idle import Idleness
 from streamprof.analysis.intervals import IntervalSet
+from streamprof.analysis.pauses import Pauses
 from streamprof.analysis.report import Cause, Device, Timing
 from streamprof.analysis.stats import Stats
 from streamprof.analysis.summaries import Summaries
@@ -57,12 +58,14 @@ class _Gpu:
 
 class Devices:
     def __init__(self) -> None:
+        self.pauses = Pauses()
         self._gpus: defaultdict[str, _Gpu] = defaultdict(_Gpu)
         self._delays = Stats(10_000, "")
         self._names: dict[str, str] = {}
         self._ranks: dict[tuple[str, int], int] = {}
 
     def add_process(self, process: Process) -> None:
+        self.pauses.add_process(process)
         for gpu in process.gpus:
             self._names[gpu.uuid] = gpu.name
             if process.rank >= 0 and len(self._ranks) < _MAX_PROCESSES * 8:
@@ -141,6 +144,9 @@ class Devices:
                 # A summary is never cut, so it keeps its own span.
                 start, end = gpu.summaries.first, gpu.summaries.last
             busy, compute, comm, overlap = gpu.totals()
+            summed = gpu.summarised and gpu.summaries.first
+            paused = gpu.summaries.paused_ns if summed else self.pauses.unseen_ns(uuid, gpu.pids, gpu.busy, start, end)
+            idle_ns = end - start - busy - paused
             rows.append(
                 Device(
                     gpu=uuid,
@@ -149,15 +155,16 @@ class Devices:
                     start_ns=start,
                     span_ns=end - start,
                     busy_ns=busy,
-                    idle_ns=end - start - busy,
+                    idle_ns=idle_ns,
                     comm_ns=comm,
                     compute_ns=compute,
                     overlap_ns=overlap,
-                    idle_causes=_causes(idle, end - start - busy),
+                    idle_causes=_causes(idle, idle_ns),
                     longest_gaps=idle.longest,
                     launch_delay=Timing(**timing(delays[uuid])) if uuid in delays else None,
                     live_bytes=sum(gpu.live_by_pid.values()),
                     peak_bytes=gpu.peak_bytes,
+                    paused_ns=paused,
                 )
             )
         return sorted(rows, key=lambda row: (row.ranks, row.gpu))

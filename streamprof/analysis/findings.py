@@ -36,7 +36,7 @@ class _Gpu:
     def __init__(self, device: Device, idle: Idleness) -> None:
         self.device = device
         self.idle = idle
-        self.working_ns = max(device.span_ns - idle.paused_ns, 1)
+        self.working_ns = max(device.traced_ns - idle.breaks_ns, 1)
 
     def launch_bound(self, report: Report) -> Iterator[Finding]:
         lost, gaps = self.idle.short_ns, self.idle.short_count
@@ -56,7 +56,7 @@ class _Gpu:
         # Only lengths that recur count, so the odd gaps of start-up do not.
         recurring = {power: count for power, count in self.idle.long_gaps.items() if count >= 8}
         stake = sum(self.idle.long_gaps_ns[power] for power in recurring)
-        if recurring and stake >= 0.15 * self.device.span_ns:
+        if recurring and stake >= 0.15 * self.device.traced_ns:
             gaps = sum(recurring.values())
             host = next((cause for cause in self.device.idle_causes if cause.cause in ("call", "range", "host")), None)
             place = f"inside {host.name}" if host and host.name else "in its own code, outside any range"
@@ -100,7 +100,7 @@ class _Gpu:
 
     def exposed(self) -> Iterator[Finding]:
         device = self.device
-        if (alone := device.comm_ns - device.overlap_ns) >= 0.1 * device.span_ns > 0 and device.compute_ns:
+        if (alone := device.comm_ns - device.overlap_ns) >= 0.1 * device.traced_ns > 0 and device.compute_ns:
             yield self._finding(
                 "communication_not_overlapped",
                 "Communication is not hidden behind compute",
@@ -178,7 +178,7 @@ def _straggler(devices: list[Device]) -> Iterator[Finding]:
         return
     slow = min(ranked, key=lambda device: device.comm_ns)
     others = round(median(device.comm_ns for device in ranked if device is not slow))
-    if (waited := others - slow.comm_ns) >= max(0.1 * slow.span_ns, 0.25 * others):
+    if (waited := others - slow.comm_ns) >= max(0.1 * slow.traced_ns, 0.25 * others):
         yield Finding(
             "straggler",
             f"Rank {slow.ranks[0]} holds the others up",

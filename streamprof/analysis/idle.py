@@ -18,13 +18,13 @@ from streamprof.analysis.tables import OTHER
 from streamprof.model.batch import Batch
 from streamprof.model.calls import group_of
 from streamprof.model.columns import Array, intern
-from streamprof.model.events import ApiCall, Event, GpuWork, Loss, Range
+from streamprof.model.events import ApiCall, Event, GpuWork, Loss, Pause, Range
 from streamprof.model.nesting import Nesting
 
 # A gap under this is the host falling behind; one over it is the host doing something else.
 SHORT_NS = 500_000
 # A gap over this is start-up, a checkpoint or the like, and says nothing of how the steady state runs.
-PAUSE_NS = 50_000_000
+BREAK_NS = 50_000_000
 # Events this near a span explain the gaps at its edges.
 MARGIN_NS = 50_000_000
 
@@ -48,7 +48,7 @@ class Idleness:
     # The rest count only the host's share of each gap.
     short_ns: int = 0
     short_count: int = 0
-    paused_ns: int = 0
+    breaks_ns: int = 0
     after_sync_ns: int = 0
     after_sync_count: int = 0
     long_gaps: Counter[int] = field(default_factory=Counter)
@@ -66,17 +66,16 @@ class IdleAnalysis:
         self._span = span
         self._labels = {Cause(cause): code for code, cause in enumerate(("host", *_MINOR))}
         self._gpus: dict[str, int] = {}
-        self._held: dict[str, list[Columns]] = {"work": [], "call": [], "range": [], "lost": []}
+        self._held: dict[str, list[Columns]] = {table: [] for table in ("work", "call", "range", "lost", "pause")}
         self._count = 0
-        self._settle_at = _HELD
         self._settled_until = 0
         self._settled: defaultdict[int, Idleness] = defaultdict(Idleness)
 
     def add(self, batch: Batch[Event]) -> None:
         """Takes timed events."""
         columns = {"start": batch["start_ns"], "end": batch["end_ns"]}
-        if batch.type is Loss:
-            table = "lost"
+        if batch.type in (Loss, Pause):
+            table = "lost" if batch.type is Loss else "pause"
         elif issubclass(batch.type, GpuWork):
             table, (codes, gpus) = "work", batch.texts("gpu")
             columns |= {"gpu": intern(self._gpus, gpus)[codes], "launch": batch["launch_ns"]}
@@ -87,11 +86,11 @@ class IdleAnalysis:
             columns["label"] = np.array([self._label(table, name) for name in names], np.int32)[codes]
         else:
             return
-        if table != "lost":
+        if table not in ("lost", "pause"):
             columns["thread"] = batch["pid"].astype(np.int64) << 32 ^ batch["tid"]
         self._held[table].append(columns)
         self._count += len(batch)
-        if self._count > self._settle_at:
+        if self._count > _HELD:
             self._settle_half()
 
     def results(self) -> dict[str, Idleness]:
@@ -139,7 +138,9 @@ class IdleAnalysis:
             gaps = _rows(work, rows) | {"start": reach[:-1], "end": starts}
             if self._span:
                 gaps |= {edge: gaps[edge].clip(*self._span) for edge in ("start", "end")}
-            if len((gaps := _rows(gaps, gaps["end"] > gaps["start"]))["end"]):
+            # What the host did during a pause was not seen, so such a gap is left unexplained.
+            explicable = (gaps["end"] > gaps["start"]) & ~_touching(gaps, self._merged("pause"))
+            if len((gaps := _rows(gaps, explicable))["end"]):
                 self._explain_gaps(gaps, result)
 
     def _explain_gaps(self, gaps: Columns, result: Idleness) -> None:
@@ -147,9 +148,7 @@ class IdleAnalysis:
         groups = np.array([group_of(label.name) if label.cause == "call" else "" for label in labels])
         lengths = gaps["end"] - gaps["start"]
         minor = np.where(gaps["launch"] == 0, _UNKNOWN, _QUEUED)
-        lost = self._merged("lost")
-        for start, end in zip(lost["start"].tolist(), lost["end"].tolist(), strict=True):
-            minor[np.searchsorted(gaps["end"], start, "right") : np.searchsorted(gaps["start"], end)] = _LOST
+        minor[_touching(gaps, self._merged("lost"))] = _LOST
 
         # Pieces of gaps: which gap, why, and how long.
         pieces: list[tuple[Array, Array, Array]] = []
@@ -177,11 +176,11 @@ class IdleAnalysis:
             result.longest.append(Gap(int(gaps["start"][row]), int(gaps["end"][row]), main.cause, main.name))
         result.longest = heapq.nsmallest(_LONGEST, result.longest, key=lambda g: (g.start_ns - g.end_ns, g.start_ns))
 
-        steady = blamed < PAUSE_NS
+        steady = blamed < BREAK_NS
         sorts = {"short": (blamed > 0) & (blamed < SHORT_NS), "long": blamed >= SHORT_NS, "sync": after_sync & steady}
         result.short_ns += int(blamed[sorts["short"]].sum())
         result.short_count += int(sorts["short"].sum())
-        result.paused_ns += int(blamed[~steady].sum())
+        result.breaks_ns += int(blamed[~steady].sum())
         result.after_sync_ns += int(blamed[sorts["sync"]].sum())
         result.after_sync_count += int(sorts["sync"].sum())
         for length_ns in blamed[sorts["long"]].tolist():
@@ -201,6 +200,14 @@ class IdleAnalysis:
 def _rows(columns: Columns, rows: Array) -> Columns:
     picked: Columns = defaultdict(lambda: np.zeros(0, np.int64))
     return picked | {name: column[rows] for name, column in columns.items()}
+
+
+def _touching(gaps: Columns, spans: Columns) -> Array:
+    """Which of some gaps, which are in order, overlap any of the spans."""
+    touching = np.zeros(len(gaps["end"]), bool)
+    for start, end in zip(spans["start"].tolist(), spans["end"].tolist(), strict=True):
+        touching[np.searchsorted(gaps["end"], start, "right") : np.searchsorted(gaps["start"], end)] = True
+    return touching
 
 
 def _host_pieces(gaps: Columns, calls: Columns, ranges: Columns) -> tuple[Array, Array, Array]:

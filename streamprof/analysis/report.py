@@ -101,6 +101,12 @@ class Device(Struct):
     launch_delay: Timing | None
     live_bytes: int
     peak_bytes: int
+    paused_ns: int = 0
+    """The part of the span that is neither busy nor idle, because tracing was paused."""
+
+    @property
+    def traced_ns(self) -> int:
+        return self.span_ns - self.paused_ns
 
 
 class Finding(Struct):

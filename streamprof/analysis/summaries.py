@@ -15,6 +15,7 @@ class Summaries:
         self.first: int | None = None
         self.last: int | None = None
         self.totals = (0, 0, 0, 0)
+        self.paused_ns = 0
         self._points: list[tuple[int, ...]] = []
 
     def add(self, summary: Summary) -> None:
@@ -24,6 +25,7 @@ class Summaries:
         if summary.start_ns != self.last:
             self._points.append((summary.start_ns, *self.totals))
         self.first, self.last = self.first or summary.start_ns, summary.end_ns
+        self.paused_ns += summary.paused_ns
         busy, compute, comm, overlap = self.totals
         self.totals = (
             busy + summary.busy_ns,

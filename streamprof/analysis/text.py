@@ -62,9 +62,9 @@ def describe_cause(cause: Cause) -> str:
 
 def device_line(device: Device) -> str:
     ranks = f" (rank {', '.join(map(str, device.ranks))})" if device.ranks else ""
-    line = f"{device.name}{ranks}: busy {share(device.busy_ns, device.span_ns)} of {duration(device.span_ns)}"
+    line = f"{device.name}{ranks}: busy {share(device.busy_ns, device.traced_ns)} of {duration(device.traced_ns)}"
     if device.comm_ns:
-        line += f", communicating {share(device.comm_ns, device.span_ns)}"
+        line += f", communicating {share(device.comm_ns, device.traced_ns)}"
         line += f" ({share(device.overlap_ns, device.comm_ns)} of that overlapped)"
     return printable(line)
 
@@ -72,9 +72,8 @@ def device_line(device: Device) -> str:
 def _device(device: Device, causes: int) -> Iterator[RenderableType]:
     yield Text(device_line(device), "bold")
     for cause in device.idle_causes[:causes]:
-        line = (
-            f"  idle {duration(cause.total_ns):>8} {share(cause.total_ns, device.span_ns):>6}  {describe_cause(cause)}"
-        )
+        part = share(cause.total_ns, device.traced_ns)
+        line = f"  idle {duration(cause.total_ns):>8} {part:>6}  {describe_cause(cause)}"
         yield Text(printable(line), no_wrap=True, overflow="ellipsis")
     if causes and (delay := device.launch_delay):
         yield Text(f"  launch to start: p50 {duration(delay.p50_ns)}, p99 {duration(delay.p99_ns)}")

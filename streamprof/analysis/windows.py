@@ -8,7 +8,7 @@ from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.report import Report
 from streamprof.model.batch import Batch, events_of
-from streamprof.model.events import Event, GpuWork, Loss, Pending, Process
+from streamprof.model.events import Event, GpuWork, Loss, Pause, Pending, Process
 
 # A longer silence than this many windows is skipped, not reported window by window.
 _MAX_EMPTY = 1000
@@ -22,6 +22,7 @@ class Windows:
         self.next_start: int | None = None
         self._waiting: list[tuple[int, int, Batch[Event]]] = []
         self._extra: list[Batch[Event]] = []
+        self._pauses: list[Batch[Event]] = []
         self._late: list[Batch[Event]] = []
         self._processes: dict[tuple[str, int], Process] = {}
         self._running: dict[tuple[int, int], Pending] = {}
@@ -38,6 +39,8 @@ class Windows:
             self._processes |= {(p.host, p.pid): p for p in events_of(Process, [batch])}
         elif batch.type is Pending:
             self._running |= {(p.pid, p.tid): p for p in events_of(Pending, [batch]) if p.what == "kernel"}
+        elif batch.type is Pause:
+            self._pauses.append(batch)
         elif batch.type is Loss:
             self._extra.append(batch)
         else:
@@ -83,7 +86,8 @@ class Windows:
         analysis = Analysis((since, until))
         if self._processes:
             analysis.add(Batch.of(list(self._processes.values())))
-        for batch in self._extra:
+        self._pauses = [batch for batch in self._pauses if batch["end_ns"].max() > since]
+        for batch in self._extra + self._pauses:
             analysis.add(batch)
         for batch in self._late:
             analysis.add_late(batch)

@@ -1,9 +1,11 @@
 """The socket to native code: tables of records come in, and lines of commands go out."""
 
+import os
 import socket
 import struct
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import anyio
 
@@ -11,6 +13,15 @@ from streamprof.capture.messages import MAX_MESSAGE_BYTES, MessageParser, Table
 from streamprof.model.errors import CaptureError
 
 _LENGTH = struct.Struct("=I")
+_DESCRIPTOR = struct.Struct("=i")
+_COUNTS = struct.Struct("=4Q")
+
+
+class Tally(NamedTuple):
+    """What the collector keeps in memory that outlives its process: see native/tally.h."""
+
+    produced: int
+    complete: bool
 
 
 class Channel(AsyncIterator[Table]):
@@ -29,6 +40,8 @@ class Channel(AsyncIterator[Table]):
         self._next_flush: anyio.Event | None = None
         self._limiter = anyio.CapacityLimiter(1)
         self._open = True
+        self._tally_file: int | None = None
+        self._greeted = False
 
     async def __anext__(self) -> Table:
         while True:
@@ -66,6 +79,13 @@ class Channel(AsyncIterator[Table]):
             self.request("flush", done)
         await done.wait()
 
+    def tally(self) -> Tally | None:
+        """None if it could not be shared."""
+        if self._tally_file is None or len(data := os.pread(self._tally_file, _COUNTS.size, 0)) < _COUNTS.size:
+            return None
+        *counts, complete = _COUNTS.unpack(data)
+        return Tally(sum(counts), bool(complete))
+
     def close(self) -> None:
         """Hangs up, which also makes the other end stop."""
         if self._open:
@@ -73,17 +93,30 @@ class Channel(AsyncIterator[Table]):
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
             self._socket.close()
+            if self._tally_file is not None:
+                os.close(self._tally_file)
+                self._tally_file = None
             for done in self._requests.values():
                 done.set()
 
     async def _receive(self) -> bytearray:
         await anyio.wait_readable(self._socket)
+        if not self._greeted:
+            self._greeted = True
+            self._take_enclosure()
         # A socket holds about 200 kB. A thread takes a whole message in one call, so a busy loop gets larger messages
         # and keeps up, where reading on the loop would get 200 kB a turn.
         message = await anyio.to_thread.run_sync(self._read_message, abandon_on_cancel=True, limiter=self._limiter)
         if message is None:
             raise StopAsyncIteration
         return message
+
+    def _take_enclosure(self) -> None:
+        """The tally's descriptor comes with the first bytes, which stay to be read."""
+        with suppress(OSError):
+            flags = socket.MSG_PEEK | socket.MSG_CMSG_CLOEXEC
+            for _, _, descriptor in self._socket.recvmsg(1, socket.CMSG_LEN(_DESCRIPTOR.size), flags)[1]:
+                (self._tally_file,) = _DESCRIPTOR.unpack(descriptor)
 
     def _read_message(self) -> bytearray | None:
         if (header := self._read(_LENGTH.size)) is None:

@@ -4,7 +4,7 @@ import socket
 
 import anyio
 
-from streamprof.capture.channel import Channel
+from streamprof.capture.channel import Channel, Tally
 from streamprof.capture.settings import Settings
 from streamprof.capture.translate import Translator
 from streamprof.model.errors import CaptureError
@@ -20,6 +20,7 @@ class Connection:
     def __init__(self, sock: socket.socket) -> None:
         self._channel = Channel(sock)
         self._translator = Translator()
+        self.last_notice = ""
 
     @property
     def process(self) -> Process:
@@ -29,21 +30,32 @@ class Connection:
         """Publishes what the collector sends, until it hangs up."""
         try:
             async for table in self._channel:
-                if table.name != "notice":
-                    await sink.publish(self._translator.translate(table))
-                    continue
-                for row in table.rows():
-                    sink.notify(f"not profiling: {row['message']}" if row["fatal"] else row["message"])
+                if table.name == "notice":
+                    for row in table.rows():
+                        self.last_notice = f"not profiling: {row['message']}" if row["fatal"] else row["message"]
+                        sink.notify(self.last_notice)
+                else:
+                    for batch in self._translator.translate(table):
+                        await sink.publish(batch)
         except CaptureError as error:
             sink.notify(str(error))
         finally:
+            tally = self._channel.tally()
             self.close()
         if self.process.state == "running":
+            await self._report_cut_off(sink, tally)
+
+    async def _report_cut_off(self, sink: Sink, tally: Tally | None) -> None:
+        who, complete = f"{self.process.name} (pid {self.process.pid})", tally and tally.complete
+        undelivered = max(tally.produced - self._translator.received, 0) if tally else 0
+        if complete and undelivered:
+            sink.notify(f"{who} ended while streamprof was not reading, so {undelivered:,} events were lost")
+        elif not complete and not self.process.paused_since_ns:
             sink.notify(
-                f"{self.process.name} (pid {self.process.pid}) ended without warning (a signal, _exit or exec), "
-                "so events from its last moments may be missing"
+                f"{who} ended without warning (a signal, _exit or exec), so events from its last moments may be missing"
             )
-            await sink.publish(self._translator.vanish())
+        for batch in self._translator.end("ended" if complete else "vanished", undelivered):
+            await sink.publish(batch)
 
     async def refusal(self) -> str:
         """Why the collector would not start."""

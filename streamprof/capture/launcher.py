@@ -90,8 +90,9 @@ class Launcher(LiveSource):
         return list(self._listener.connections)
 
     async def configure(self, changes: Changes) -> Changes:
-        # Processes that start later inherit the old settings, and are told the new ones as they connect.
-        self._listener.changed_settings = self._settings.changed(changes)
+        if self._refusal and changes.get("paused") is False:
+            raise CaptureError(self._refusal)
+        self._listener.tell_newcomers(self._settings.changed(changes))
         return await super().configure(changes)
 
     async def stop(self, *, hurry: bool) -> None:

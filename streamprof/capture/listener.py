@@ -5,6 +5,8 @@ import select
 import shutil
 import socket
 import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 import anyio
 
@@ -27,7 +29,7 @@ class Listener:
         )
         self.path = os.path.join(self._folder, "socket")
         self.ever_connected = False
-        self.changed_settings: Settings | None = None
+        self._changed_settings: Settings | None = None
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.bind(self.path)
         self._socket.listen(socket.SOMAXCONN)
@@ -60,6 +62,16 @@ class Listener:
                 break
             await anyio.sleep(0.001)
 
+    def tell_newcomers(self, settings: Settings) -> None:
+        """Processes that start later inherit the old settings. They read the changes from beside the socket.
+
+        They are also sent them as they connect, which covers a full disk and a process that has just read the file.
+        """
+        self._changed_settings = settings
+        with suppress(OSError):
+            Path(f"{self.path}.next").write_text("\n".join(settings.changeable_lines()))
+            os.replace(f"{self.path}.next", f"{self.path}.settings")
+
     def stop(self) -> None:
         self._accepting.cancel()
 
@@ -75,8 +87,8 @@ class Listener:
         except BlockingIOError:
             return None
         self.ever_connected = True
-        if self.changed_settings:
-            connection.send_settings(self.changed_settings)
+        if self._changed_settings:
+            connection.send_settings(self._changed_settings)
         self.connections.add(connection)
         return connection
 

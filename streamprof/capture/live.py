@@ -11,6 +11,7 @@ from streamprof.capture.counters import Counters, split_metrics
 from streamprof.capture.library import FILE_NAME, NVTX_INJECTION, library_path
 from streamprof.capture.nvml import sample_nvml
 from streamprof.capture.settings import Settings
+from streamprof.model.errors import CaptureError
 from streamprof.model.events import Gpu
 from streamprof.model.source import Changes, Sink, Source
 
@@ -19,6 +20,7 @@ class LiveSource(Source):
     """Collectors, with the counters that are sampled beside them."""
 
     mode = "live"
+    changeable = True
 
     def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
         self._settings = settings
@@ -26,6 +28,10 @@ class LiveSource(Source):
         self._nvml_metrics, hardware_metrics = split_metrics(settings.metrics)
         self._counters = Counters(hardware_metrics, settings, env)
         self._notices: list[str] = []
+
+    @property
+    def paused(self) -> bool:
+        return self._settings.paused
 
     async def start(self) -> None:
         await self._counters.start()
@@ -50,8 +56,13 @@ class LiveSource(Source):
 
     async def configure(self, changes: Changes) -> Changes:
         self._settings = self._settings.changed(changes)
-        for applied in [connection.send_settings(self._settings) for connection in await self._connections()]:
+        connections = list(await self._connections())
+        for applied in [connection.send_settings(self._settings) for connection in connections]:
             await applied.wait()
+        if "paused" in changes and not changes["paused"]:
+            for connection in connections:
+                if connection.process.paused_since_ns and connection.last_notice.startswith("cannot resume"):
+                    raise CaptureError(connection.last_notice)
         return self._settings.changeable()
 
     def close(self) -> None:

@@ -53,6 +53,7 @@ class Options(Changes, total=False):
     per_thread_buffers: bool
     device_buffer_bytes: int
     device_buffer_limit: int
+    detach: bool
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Settings:
     calls: frozenset[str] = _DEFAULT_CALLS
     capture: frozenset[str] = _DEFAULT_CAPTURE
     enter_exit: bool = False
+    paused: bool = False
+    detach: bool = False
     metrics: tuple[str, ...] = ()
     sample_interval: float = 0.01
     queue_bytes: int = 64 << 20
@@ -82,25 +85,27 @@ class Settings:
 
     def changed(self, changes: Changes) -> "Settings":
         for name in changes.keys() - Changes.__optional_keys__:
-            raise SettingsError(f"{name} cannot change while running; calls, capture and enter_exit can")
+            raise SettingsError(f"{name} cannot change while running; calls, capture, enter_exit and paused can")
         calls, capture = self.calls, self.capture
         if "calls" in changes:
             calls = choose("calls", changes["calls"], calls, _CALL_CHOICES, call_names())
         if "capture" in changes:
             capture = choose("capture", changes["capture"], capture, _CAPTURE_CHOICES, _CAPTURE)
-        return replace(self, calls=calls, capture=capture, enter_exit=changes.get("enter_exit", self.enter_exit))
+        enter_exit, paused = changes.get("enter_exit", self.enter_exit), changes.get("paused", self.paused)
+        return replace(self, calls=calls, capture=capture, enter_exit=bool(enter_exit), paused=bool(paused))
 
     def changeable(self) -> Changes:
         """In the words that would set them."""
         groups = [name for name, members in _CALL_GROUPS.items() if self.calls.issuperset(members)]
         calls = groups + sorted(self.calls - _DEFAULT_CALLS)
-        return {"calls": calls, "capture": sorted(self.capture), "enter_exit": self.enter_exit}
+        return {"calls": calls, "capture": sorted(self.capture), "enter_exit": self.enter_exit, "paused": self.paused}
 
     def changeable_lines(self) -> list[str]:
         return [
             f"calls {' '.join(self.calls)}",
             f"kinds {' '.join(self.capture)}",
             f"enter_exit {int(self.enter_exit)}",
+            f"paused {int(self.paused)}",
         ]
 
     def lines(self) -> list[str]:
@@ -111,6 +116,7 @@ class Settings:
             f"per_thread_buffers {int(self.per_thread_buffers)}",
             f"device_buffer_bytes {int(self.device_buffer_bytes)}",
             f"device_buffer_limit {int(self.device_buffer_limit)}",
+            f"detach {int(bool(self.detach))}",
             *(f"group_rule {pattern} {group}" for pattern, group in GROUP_RULES.items()),
             *self.changeable_lines(),
         ]

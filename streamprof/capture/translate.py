@@ -2,36 +2,69 @@
 
 import socket
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from streamprof.capture.correlation import CorrelationIds
 from streamprof.capture.cuda_names import error_name
 from streamprof.capture.demangle import demangle
 from streamprof.capture.messages import Table
 from streamprof.model.batch import Batch, Texts
 from streamprof.model.columns import columns_of
-from streamprof.model.events import KINDS, ApiCall, Event, Gpu, Kernel, Pending, Process
+from streamprof.model.events import KINDS, ApiCall, Event, Gpu, GpuWork, Kernel, Loss, Pause, Pending, Process
+
+# Work that was launched during a pause may still be running, unseen, after it. So a pause lasts until the first traced
+# work starts, if that is within this time.
+_LONGEST_UNSEEN_QUEUE_NS = 10 * 10**9
 
 
 class Translator:
     def __init__(self) -> None:
         self.process = Process(host=socket.gethostname())
+        self.received = 0
+        """How many of the events that the collector counts have come, or have been reported lost."""
+        self._ids = CorrelationIds()
+        self._resumed_ns = 0
+        self._heard_ns = 0
 
-    def translate(self, table: Table) -> Batch[Event]:
+    def translate(self, table: Table) -> Iterator[Batch[Event]]:
+        self._heard_ns = time.time_ns()
         if table.name in KINDS:
-            return self._events(KINDS[table.name], table)
-        rows = list(table.rows())
-        if table.name == "started":
-            started = rows[0]
-            return self._news(start_ns=started.pop("time_ns"), state="running", **started)
-        if table.name == "device":
-            return self._news(gpus=tuple(Gpu(**row) for row in rows))
-        return self._news(state="ended")
+            batch = self._events(KINDS[table.name], table)
+            self.received += 0 if batch.type is Pending else batch.weight
+            if self._resumed_ns and issubclass(batch.type, GpuWork) and (span := batch.span()):
+                resumed, self._resumed_ns = self._resumed_ns, 0
+                if 0 < span[0] - resumed < _LONGEST_UNSEEN_QUEUE_NS:
+                    yield Batch.of([Pause("resuming", resumed, span[0], self.process.pid)])
+            yield batch
+        elif table.name == "status":
+            yield from self._status(**next(table.rows()))
+        elif table.name == "device":
+            yield self._news(gpus=tuple(Gpu(**row) for row in table.rows()))
+        else:
+            yield from self.end("ended")
 
-    def vanish(self) -> Batch[Event]:
-        return self._news(state="vanished")
+    def end(self, state: str, undelivered: int = 0) -> Iterator[Batch[Event]]:
+        now = time.time_ns()
+        if undelivered:
+            yield Batch.of([Loss("exit", min(self._heard_ns, now), now, self.process.pid, count=undelivered)])
+        yield from self._end_pause(now)
+        yield self._news(state=state, paused_since_ns=0)
+
+    def _status(self, time_ns: int, paused: bool, **identity: Any) -> Iterator[Batch[Event]]:
+        if not paused and self.process.paused_since_ns:
+            yield from self._end_pause(time_ns)
+            self._ids.restart()
+            self._resumed_ns = time_ns
+        since = (self.process.paused_since_ns or time_ns) if paused else 0
+        yield self._news(start_ns=self.process.start_ns or time_ns, state="running", paused_since_ns=since, **identity)
+
+    def _end_pause(self, time_ns: int) -> Iterator[Batch[Event]]:
+        if since := self.process.paused_since_ns:
+            yield Batch.of([Pause("paused", since, max(time_ns, since), self.process.pid)])
 
     def _news(self, **changes: Any) -> Batch[Event]:
         self.process = replace(self.process, end_ns=time.time_ns(), **changes)
@@ -39,6 +72,8 @@ class Translator:
 
     def _events(self, kind: type[Event], table: Table) -> Batch[Event]:
         columns: dict[str, Any] = {**table.columns, "pid": self.process.pid}
+        if "correlation_id" in columns:
+            columns["correlation_id"] = self._ids.widened(columns["correlation_id"])
         if "gpu" in columns_of(kind):
             columns["gpu"] = Texts.from_numbers(columns["device"], self._gpu)
         if kind is Kernel:

@@ -15,6 +15,7 @@ from streamprof.cli.doctor import doctor
 from streamprof.cli.export import export
 from streamprof.cli.messages import SayHandler, say
 from streamprof.cli.metrics import metrics
+from streamprof.cli.pause import pause, resume
 from streamprof.cli.report import report
 from streamprof.cli.run import run
 from streamprof.cli.tail import tail
@@ -24,7 +25,7 @@ from streamprof.cli.view import view
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 # Everything from the program's name on belongs to the program, with or without "--".
 app.command(context_settings={"allow_interspersed_args": False})(run)
-for command in (view, report, top, tail, export, diff, control, metrics, demo, doctor):
+for command in (view, report, top, tail, export, diff, control, pause, resume, metrics, demo, doctor):
     app.command()(command)
 
 

@@ -8,13 +8,10 @@ import typer
 from streamprof.analysis.names import printable
 from streamprof.cli.capturing import Calls, Capture, EnterExit, given
 
+Address = Annotated[str, typer.Argument(help="The address that `streamprof run` printed.")]
 
-def control(
-    address: Annotated[str, typer.Argument(help="The address that `streamprof run` printed.")],
-    calls: Calls = None,
-    capture: Capture = None,
-    enter_exit: EnterExit = None,
-) -> None:
+
+def control(address: Address, calls: Calls = None, capture: Capture = None, enter_exit: EnterExit = None) -> None:
     """Change what a running program captures, in all its processes, and print what it now does."""
     from streamprof.net.control import send_changes
 
@@ -23,4 +20,10 @@ def control(
         f"--{name} {','.join(words) or 'none'}"
         for name, words in (("calls", now["calls"]), ("capture", now["capture"]))
     )
-    print(printable(" ".join([*lists, "--enter-exit" if now["enter_exit"] else "--no-enter-exit"])))
+    print(
+        printable(
+            " ".join(
+                [*lists, "--enter-exit" if now["enter_exit"] else "--no-enter-exit", *["--paused"] * now["paused"]]
+            )
+        )
+    )

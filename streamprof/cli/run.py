@@ -11,12 +11,14 @@ from streamprof.cli import outputs
 from streamprof.cli.capturing import (
     Calls,
     Capture,
+    Detach,
     DeviceBufferBytes,
     DeviceBufferLimit,
     EnterExit,
     FlushInterval,
     Metric,
     Metrics,
+    Paused,
     PerThreadBuffers,
     QueueBytes,
     SampleInterval,
@@ -41,6 +43,8 @@ def run(
     calls: Calls = None,
     capture: Capture = None,
     enter_exit: EnterExit = None,
+    paused: Paused = False,
+    detach: Detach = False,
     metrics: Metrics = False,
     metric: Metric = None,
     sample_interval: SampleInterval = None,
@@ -60,6 +64,8 @@ def run(
     key: Key = None,
 ) -> None:
     """Profile an unchanged program and its children, and exit with its status."""
+    if paused and not serve:
+        raise streamprof.SettingsError("with --paused and --no-serve, nothing could resume tracing. Leave one out.")
     serving = Serving(host, port, token, allow_host, history, cert, key) if serve else None
     sinks = outputs.Outputs(
         record, overwrite, record_limit, publish, job, publish_ranks, snapshot_when, snapshot_to, snapshot_limit
@@ -68,6 +74,8 @@ def run(
         calls=calls,
         capture=capture,
         enter_exit=enter_exit,
+        paused=paused,
+        detach=detach,
         metrics=[*(["default"] if metrics else []), *(metric or [])],
         sample_interval=sample_interval,
         queue_bytes=queue_bytes,

@@ -120,7 +120,7 @@ class PerfettoWriter:
             interned = _nested(12, _nested(2, _number(1, len(self._names)), _nested(2, event.name)))
         details = [_number(10, self._names[event.name]), _nested(22, event.kind), *_annotations(event)]
         if isinstance(event, GpuWork) or (isinstance(event, ApiCall) and event.group in SUBMITTING):
-            details.append(_fixed(47, "<Q", (event.pid << 32 ^ event.correlation_id) & (1 << 64) - 1))
+            details.append(_fixed(47, "<Q", (event.pid << 40 ^ event.correlation_id) & (1 << 64) - 1))
         opening = _nested(11, _number(9, _SLICE_BEGIN if event.duration_ns else _INSTANT), track, *details)
         yield _packet(_number(8, event.start_ns), opening, interned, _number(13, _NEEDS_STATE))
         if event.duration_ns:

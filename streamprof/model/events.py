@@ -234,6 +234,7 @@ class Summary(Event, frozen=True, tag="summary"):
     compute_ns: int = 0
     comm_ns: int = 0
     overlap_ns: int = 0
+    paused_ns: int = 0
 
 
 class Gpu(msgspec.Struct, frozen=True):
@@ -255,6 +256,8 @@ class Process(Event, frozen=True, tag="process"):
 
     host: str = ""
     state: str = ""
+    paused_since_ns: int = 0
+    """While its tracing is paused, when that began. Otherwise 0."""
     rank: Int32 = -1
     local_rank: Int32 = -1
     world_size: Int32 = -1
@@ -263,6 +266,15 @@ class Process(Event, frozen=True, tag="process"):
     """For a process heard through a broker, an estimate of how far ahead its host's clock is."""
     cupti_version: Int32 = 0
     cupti_path: str = ""
+
+
+class Pause(Event, frozen=True, tag="pause"):
+    """A span in which a process's GPU work was not traced. It arrives as it ends.
+
+    `name` is "paused", or "resuming" for the time from there to the first traced work.
+    """
+
+    kind = "pause"
 
 
 class Loss(Event, frozen=True, tag="loss"):
@@ -290,6 +302,7 @@ KINDS: dict[str, type[Event]] = {
         Pending,
         Summary,
         Process,
+        Pause,
         Loss,
     )
 }

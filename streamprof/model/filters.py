@@ -8,7 +8,7 @@ import numpy as np
 
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
-from streamprof.model.events import KINDS, Event, Loss, Process
+from streamprof.model.events import KINDS, Event, Loss, Pause, Process
 
 Ids = int | Collection[int]
 
@@ -49,8 +49,8 @@ def _ids(field: str, value: object) -> Array:
 class Filter:
     """Events of any of the kinds (of every kind, if none is given) that meet all the conditions.
 
-    Losses cannot say what they would have matched, and a process gives its events their meaning. So if `Loss` or
-    `Process` is among the kinds, all of them pass.
+    Losses cannot say what they would have matched, and processes and pauses give events their meaning. So if `Loss`,
+    `Process` or `Pause` is among the kinds, all of them pass.
     """
 
     def __init__(self, *kinds: type[Event] | str, **conditions: Unpack[Conditions]) -> None:
@@ -60,7 +60,7 @@ class Filter:
         given = {key: value for key, value in conditions.items() if value is not None}
         self.kinds = resolve_kinds(kinds or [Event])
         self.wants_losses = Loss in self.kinds and bool(kinds or not given)
-        self._wants_processes = Process in self.kinds and bool(kinds)
+        self._unconditional = self.kinds & {Process, Pause} if kinds else frozenset()
 
         name = given.get("name")
         if not isinstance(name, str | re.Pattern | None):
@@ -80,7 +80,7 @@ class Filter:
     def mask(self, batch: Batch[Event]) -> Array:
         if batch.type is Loss:
             return np.full(len(batch), self.wants_losses)
-        if batch.type not in self.kinds or (batch.type is Process and self._wants_processes):
+        if batch.type not in self.kinds or batch.type in self._unconditional:
             return np.full(len(batch), batch.type in self.kinds)
         keep = np.ones(len(batch), bool)
         if self._name is not None:

@@ -18,6 +18,7 @@ class Changes(TypedDict, total=False):
     calls: str | Sequence[str]
     capture: str | Sequence[str]
     enter_exit: bool
+    paused: bool
 
 
 class Sink(Protocol):
@@ -34,12 +35,19 @@ class Source(ABC):
     mode: Mode
     remote = False
     """Whether its events are stamped by other machines' clocks."""
+    changeable = False
+    """Whether it can be told what to capture, and to pause."""
     title: str
     """A short name for people to read. Never a program's arguments, which may hold secrets."""
 
     async def configure(self, changes: Changes) -> Changes:
         """Changes what is captured, and returns all that now is."""
         raise SettingsError(f"{self.title} is not a live program, so what it captures cannot be changed")
+
+    @property
+    def paused(self) -> bool:
+        """Whether it has been told to pause, which its processes confirm once there are any."""
+        return False
 
     def reads(self, path: str | os.PathLike[str]) -> bool:
         """Whether writing to this file would destroy the source."""

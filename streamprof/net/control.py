@@ -4,7 +4,7 @@ import msgspec
 from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 
-from streamprof.model.errors import ConnectError, SettingsError
+from streamprof.model.errors import CaptureError, ConnectError, SettingsError
 from streamprof.model.source import Changes, Source
 from streamprof.net.address import connect_to
 
@@ -13,6 +13,7 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
     calls: str | list[str] | msgspec.UnsetType = msgspec.UNSET
     capture: str | list[str] | msgspec.UnsetType = msgspec.UNSET
     enter_exit: bool | msgspec.UnsetType = msgspec.UNSET
+    paused: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 async def obey(connection: ServerConnection, source: Source) -> None:
@@ -22,6 +23,8 @@ async def obey(connection: ServerConnection, source: Source) -> None:
         reply = await source.configure(msgspec.to_builtins(request))
     except (msgspec.DecodeError, SettingsError) as error:
         reply = {"error": str(error)}
+    except (CaptureError, ConnectError) as error:
+        reply = {"failure": str(error)}
     await connection.send(msgspec.json.encode(reply), text=True)
 
 
@@ -35,4 +38,6 @@ async def send_changes(address: str, changes: Changes) -> Changes:
         raise ConnectError("streamprof ended before it answered") from None
     if "error" in reply:
         raise SettingsError(reply["error"])
-    return Changes(calls=reply["calls"], capture=reply["capture"], enter_exit=reply["enter_exit"])
+    if "failure" in reply:
+        raise CaptureError(reply["failure"])
+    return msgspec.convert(reply, Changes)

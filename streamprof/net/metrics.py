@@ -20,6 +20,7 @@ _LONGEST_LABEL = 200
 _METRICS = {
     "gpu_busy_seconds_total": (["gpu"], "Time with a kernel, a copy or a set running."),
     "gpu_idle_seconds_total": (["gpu", "cause"], "Time between work, by cause."),
+    "gpu_paused_seconds_total": (["gpu"], "Time between work in which tracing was paused."),
     "gpu_communication_seconds_total": (["gpu"], "Time with an NCCL kernel running."),
     "gpu_allocated_bytes": (["gpu"], "Memory that traced processes have allocated and not freed."),
     "kernel_runs_total": (["kernel"], "Kernels that have finished."),
@@ -31,6 +32,7 @@ _METRICS = {
     "lost_events_total": ([], "Events dropped at any stage."),
     "untimed_events_total": ([], "Events with no usable times."),
     "oldest_pending_seconds": ([], "The age of the oldest blocked call or unfinished launch."),
+    "paused_processes": ([], "Processes whose tracing is paused."),
     "lag_seconds": ([], "From the end of the latest GPU work to its arrival."),
 }
 
@@ -74,6 +76,7 @@ class Metrics:
     def _points(self, report: Report) -> Iterator[Point]:
         for device in report.devices:
             yield "gpu_busy_seconds_total", (device.gpu,), device.busy_ns / 1e9
+            yield "gpu_paused_seconds_total", (device.gpu,), device.paused_ns / 1e9
             yield "gpu_communication_seconds_total", (device.gpu,), device.comm_ns / 1e9
             yield "gpu_allocated_bytes", (device.gpu,), device.live_bytes
             for cause in device.idle_causes:
@@ -89,4 +92,5 @@ class Metrics:
         yield "lost_events_total", (), report.lost
         yield "untimed_events_total", (), report.untimed
         yield "oldest_pending_seconds", (), max((event.age_ns for event in self._feed.pending()), default=0) / 1e9
+        yield "paused_processes", (), sum(one.paused_since_ns > 0 for one in self._feed.hub.processes.values())
         yield "lag_seconds", (), (self._feed.lag_ns or 0) / 1e9 if self._feed.moving else 0

@@ -198,7 +198,7 @@ async def test_losses_are_said(page, tmp_path):
     async with showing(page, write_recording(tmp_path / "a.arrows", events)):
         await expect(page.get_by_test_id("lost")).to_have_text("1,234 lost")
         await expect(page.get_by_role("alert")).to_contain_text("1,234 events were lost")
-        await expect(page.get_by_role("region", name="Timeline")).to_contain_text("striped spans lost events")
+        await expect(page.get_by_role("region", name="Timeline")).to_contain_text("red stripes lost events")
 
 
 JOB = """
@@ -222,6 +222,7 @@ async def test_a_live_job_from_waiting_to_its_end(page, program, tmp_path):
             process.stdin.write(b"step\n")
             await expect(rows(page).locator("td").nth(2)).to_have_text(launched)
         await page.get_by_role("button", name="Hold").click()
+        await expect(page.get_by_role("status")).to_have_text("Live, timeline held")
         await page.get_by_role("button", name="Follow", exact=True).click()
 
         await open_tab(page, "Now")
@@ -236,6 +237,23 @@ async def test_a_live_job_from_waiting_to_its_end(page, program, tmp_path):
         await expect(page.get_by_role("region", name="Errors")).to_contain_text("cudaErrorMemoryAllocation")
         await open_tab(page, "Kernels")
         await expect(rows(page)).to_contain_text(["stuck", "step"])
+
+
+async def test_a_dormant_job_is_resumed_and_paused_from_the_page(page, program):
+    async with command("run", "--port", 0, "--paused", *program(JOB)) as process:
+        await page.goto(await printed_url(process) + "#tab=kernels")
+        await expect(page.get_by_text("Tracing is paused")).to_be_visible()
+        process.stdin.write(b"\n")
+        for launched in ("10", "20"):
+            await page.get_by_role("button", name="Resume tracing").click()
+            await expect(page.get_by_role("button", name="Pause tracing")).to_be_enabled()
+            await expect(page.get_by_role("status")).to_have_text("Live")
+            process.stdin.write(b"step\n")
+            await expect(rows(page).locator("td").nth(2)).to_have_text(launched)
+            await page.get_by_role("button", name="Pause tracing").click()
+            await expect(page.get_by_role("status")).to_have_text("Paused")
+        await expect(page.get_by_role("region", name="Timeline")).to_contain_text("grey stripes were not traced")
+        await expect(page.get_by_role("alert")).to_contain_text("Tracing was paused for")
 
 
 async def test_hold_keeps_the_server_up_and_the_page_reconnects_by_itself(page, program):

@@ -1,13 +1,16 @@
 """Builds the stand-ins on NVIDIA's headers."""
 
 import hashlib
+import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
 HERE = Path(__file__).parent
+NATIVE = HERE.parent.parent / "streamprof/capture/native"
 DOMAINS = {"driver": 1, "runtime": 2}
 
 
@@ -23,15 +26,34 @@ def call_ids(domain):
     return {name: int(id) for name, id in re.findall(r"_TRACE_CBID_(_*cu\w+)\s*=\s*(\d+)", text)}
 
 
-def build(compiler, parent):
-    """Returns a folder with driver/libcuda.so.1 and cupti/libcupti.so.13, built unless these sources already were."""
-    sources = sorted(path for path in HERE.iterdir() if path.suffix in (".cpp", ".h") or path.name == "build.py")
-    folder = parent / hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+def _compile(compiler, output, files, *flags):
+    output.parent.mkdir(parents=True, exist_ok=True)
+    common = [compiler, "-std=c++17", "-O1", "-g", "-fPIC", "-pthread", "-isystem", headers(), *flags]
+    subprocess.run([*common, *files, "-o", output], check=True)
+
+
+def _library(compiler, output, files, *flags):
+    _compile(compiler, output, [*files, "-ldl"], "-shared", f"-Wl,-soname,{output.name}", *flags)
+
+
+def _folder_for(parent, sources, flags):
+    """It is named after what goes into it, so nothing stale is ever used."""
+    content = b"".join(path.read_bytes() for path in sorted(sources)) + repr(flags).encode()
+    return parent / hashlib.sha256(content).hexdigest()[:12]
+
+
+def build(compiler, parent, *flags):
+    """Returns a folder with driver/libcuda.so.1, cupti/libcupti.so.13 and the program `stress`."""
+    folder = _folder_for(parent, [*HERE.glob("*.cpp"), *HERE.glob("*.h"), HERE / "build.py"], flags)
     driver, cupti = folder / "driver/libcuda.so.1", folder / "cupti/libcupti.so.13"
-    if cupti.exists():
+    if (folder / "stress").exists():
         return folder
-    for library in (driver, cupti):
-        library.parent.mkdir(parents=True, exist_ok=True)
+    for library, source in (
+        ("libcuda.so.1", "driver"),
+        ("libnvidia-ml.so.1", "nvml"),
+        ("libannotated.so", "annotated"),
+    ):
+        _library(compiler, driver.with_name(library), [HERE / f"{source}.cpp"], *flags)
     (folder / "call_names.inc").write_text(
         "".join(
             f'{{{{{number}, {id}}}, "{name}"}},\n'
@@ -39,12 +61,19 @@ def build(compiler, parent):
             for name, id in call_ids(domain).items()
         )
     )
-    common = [compiler, "-std=c++17", "-O1", "-g", "-shared", "-fPIC", "-pthread", "-isystem", headers(), "-I", folder]
-    for library, files in {
-        driver: [HERE / "driver.cpp"],
-        driver.with_name("libnvidia-ml.so.1"): [HERE / "nvml.cpp"],
-        driver.with_name("libannotated.so"): [HERE / "annotated.cpp"],
-        cupti: [HERE / "cupti.cpp", HERE / "counters.cpp", driver],
-    }.items():
-        subprocess.run([*common, *files, f"-Wl,-soname,{library.name}", "-ldl", "-o", library], check=True)
+    sources = [HERE / f"{name}.cpp" for name in ("cupti", "counters", "rival")]
+    _library(compiler, cupti, [*sources, driver], "-I", folder, *flags)
+    _compile(compiler, folder / "stress", [HERE / "stress.cpp", driver, "-ldl"], *flags)
     return folder
+
+
+def build_collector(compiler, parent, *flags):
+    """The real collector, with other flags than the package's. Returns the library's path."""
+    sources = sorted(NATIVE.glob("*.cpp"))
+    library = _folder_for(parent, [*sources, *NATIVE.glob("*.h")], flags) / "libstreamprof.so"
+    if not library.exists():
+        objects = [library.with_name(f"{source.stem}.o") for source in sources]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda source, output: _compile(compiler, output, [source], "-c", *flags), sources, objects))
+        _library(compiler, library, objects, "-Wl,-z,nodelete", *flags)
+    return library

@@ -1,6 +1,7 @@
 """A CUDA program's view of the stand-in driver."""
 
 import ctypes
+import os
 
 # From cupti_activity.h.
 HTOD, DTOH, DTOD = 1, 2, 8
@@ -62,6 +63,32 @@ class Cuda:
     def unified(self, counter_kind, value, flags=0):
         self._driver.standin_unified(counter_kind, ctypes.c_uint64(value), flags)
 
+    def unknown_record(self):
+        self._driver.standin_unknown_record()
+
+    def set_next_correlation_id(self, id):
+        self._driver.standin_set_next_correlation_id(ctypes.c_uint32(id))
+
     def drop(self, count):
         """Makes CUPTI report that it dropped records."""
         self._driver.standin_drop(ctypes.c_size_t(count))
+
+
+class Cupti:
+    """What a test can learn from the stand-in CUPTI, and another profiler that uses it."""
+
+    def __init__(self):
+        self._library = ctypes.CDLL(os.environ["STREAMPROF_CUPTI"])
+
+    @property
+    def finalized(self):
+        """How many times."""
+        return self._library.standin_finalized()
+
+    def start_rival(self):
+        """Starts tracing as torch.profiler does. False if CUPTI refused."""
+        return self._library.standin_start_rival() == 0
+
+    def stop_rival(self, *, let_go=True):
+        """Returns how many kernels it saw. torch.profiler lets go of CUPTI only under TEARDOWN_CUPTI=1."""
+        return self._library.standin_stop_rival(let_go)

@@ -1,15 +1,23 @@
 // A stand-in for libcupti, on NVIDIA's headers, that behaves as the real one is documented and measured to.
 //
 // Each thread fills its own buffer. A plain flush returns only buffers whose work has all finished, in order for each
-// thread; a forced one returns them all, with zero times for unfinished work.
+// thread; a forced one returns them all, with zero times for unfinished work. The environment makes it misbehave:
+//
+//   STANDIN_CUPTI=22             its version, and so the length of its records
+//   STANDIN_LATE=SEED            buffers come back on another thread, after the flush, and in any order
+//   STANDIN_FAIL=NAME            that function fails, with STANDIN_ERROR or else CUPTI_ERROR_UNKNOWN
+//   STANDIN_BUFFER_RECORDS=N     a buffer is full after so many records
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
+#include <random>
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tool.h"
@@ -17,47 +25,85 @@
 namespace {
 
 constexpr CUpti_CallbackId kIds = 2048;
-// Records are laid this far apart, whatever their struct, as a newer CUPTI's are longer than the reader knows.
-constexpr size_t kStride = 256;
-
 constexpr uint32_t kUnfinished = 1u << 31;
 
 struct Buffer {
   uint8_t* data;
   size_t size;
-  std::vector<uint64_t> finish_ns;
+  size_t used = 0;
+  std::vector<std::pair<uint8_t*, uint64_t>> records;  // Each with the time at which it finishes.
+  size_t settled = 0;
   bool sealed = false;
 };
 
 struct State {
   std::mutex mutex, delivery;
   CUpti_BuffersCallbackRequestFunc request = nullptr;
-  CUpti_BuffersCallbackCompleteFunc complete = nullptr;
+  std::atomic<CUpti_BuffersCallbackCompleteFunc> complete{nullptr};
   std::set<CUpti_ActivityKind> kinds;
   std::map<CUpti_ActivityAttribute, uint64_t> attributes;
   std::map<std::thread::id, std::deque<Buffer>> buffers;
   std::atomic<size_t> dropped{0};
+  std::atomic<int> finalized{0};
   std::atomic<CUpti_CallbackFunc> callback{nullptr};
   std::atomic<bool> enabled[CUPTI_CB_DOMAIN_SIZE][kIds] = {};
+  std::mt19937 random{static_cast<unsigned>(setting("STANDIN_LATE", 0))};
+  const int late_seed = setting("STANDIN_LATE", 0);
+  const size_t most_records = setting("STANDIN_BUFFER_RECORDS", 1 << 30);
+  // Records only grow at the end. Those of 12.4 are the structs that the driver fills in.
+  const size_t growth = setting("STANDIN_CUPTI", 130001) == 22 ? 0 : 48;
+  const std::string failing = getenv("STANDIN_FAIL") ? getenv("STANDIN_FAIL") : "";
 }& state = *new State;
+
+thread_local CUptiResult last_error = CUPTI_SUCCESS;
+thread_local bool in_exit_callback = false;
+
+CUptiResult fail(int error) { return last_error = static_cast<CUptiResult>(error); }
+
+#define MAY_FAIL \
+  if (state.failing == __func__) return fail(setting("STANDIN_ERROR", CUPTI_ERROR_UNKNOWN))
 
 const std::map<std::pair<int, CUpti_CallbackId>, const char*>& names = *new std::map<std::pair<int, CUpti_CallbackId>, const char*>{
 #include "call_names.inc"
 };
+
+size_t struct_size(uint32_t kind) {
+  switch (kind & ~kUnfinished) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return sizeof(CUpti_ActivityKernel9);
+    case CUPTI_ACTIVITY_KIND_MEMCPY: return sizeof(CUpti_ActivityMemcpy5);
+    case CUPTI_ACTIVITY_KIND_MEMCPY2: return sizeof(CUpti_ActivityMemcpyPtoP4);
+    case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(CUpti_ActivityMemset4);
+    case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION: return sizeof(CUpti_ActivitySynchronization);
+    case CUPTI_ACTIVITY_KIND_OVERHEAD: return sizeof(CUpti_ActivityOverhead3);
+    case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER: return sizeof(CUpti_ActivityUnifiedMemoryCounter2);
+    case CUPTI_ACTIVITY_KIND_MEMORY2: return sizeof(CUpti_ActivityMemory3);
+    case CUPTI_ACTIVITY_KIND_MEMORY_POOL: return sizeof(CUpti_ActivityMemoryPool2);
+    case CUPTI_ACTIVITY_KIND_CONTEXT: return sizeof(CUpti_ActivityContext2);
+    case CUPTI_ACTIVITY_KIND_STREAM: return sizeof(CUpti_ActivityStream);
+    default: return 24;
+  }
+}
+
+size_t record_size(uint32_t kind) { return (struct_size(kind) + 7) / 8 * 8 + state.growth; }
 
 uint32_t& kind_at(uint8_t* record) { return *reinterpret_cast<uint32_t*>(record); }
 
 void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   // Calls that are newer than CUPTI may come through whatever was enabled.
   const bool wanted = id >= kIds || state.enabled[domain][id];
+  const bool of_api = domain == CUPTI_CB_DOMAIN_RUNTIME_API || domain == CUPTI_CB_DOMAIN_DRIVER_API;
+  in_exit_callback = of_api && static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_EXIT;
   if (auto callback = state.callback.load(); callback && wanted) callback(nullptr, domain, id, data);
+  in_exit_callback = false;
 }
 
 void on_record(const void* record, size_t size, uint64_t finish_ns) {
+  const auto kind = static_cast<const CUpti_Activity*>(record)->kind;
   std::lock_guard lock(state.mutex);
-  if (!state.kinds.count(static_cast<const CUpti_Activity*>(record)->kind)) return;
+  if (kind < CUPTI_ACTIVITY_KIND_COUNT ? !state.kinds.count(kind) : state.kinds.empty()) return;
   auto& own = state.buffers[std::this_thread::get_id()];
-  if (own.empty() || own.back().sealed || (own.back().finish_ns.size() + 1) * kStride > own.back().size) {
+  if (own.empty() || own.back().sealed || own.back().used + record_size(kind) > own.back().size ||
+      own.back().records.size() == state.most_records) {
     Buffer fresh{};
     size_t most;
     state.request(&fresh.data, &fresh.size, &most);
@@ -65,83 +111,146 @@ void on_record(const void* record, size_t size, uint64_t finish_ns) {
     if (!fresh.data || fresh.data[0] != 0) abort();
     own.push_back(fresh);
   }
-  memcpy(own.back().data + own.back().finish_ns.size() * kStride, record, size);
-  if (finish_ns > now_ns()) kind_at(own.back().data + own.back().finish_ns.size() * kStride) |= kUnfinished;
-  own.back().finish_ns.push_back(finish_ns);
+  uint8_t* place = own.back().data + own.back().used;
+  memset(place, 0xA5, record_size(kind));
+  memcpy(place, record, size);
+  if (finish_ns > now_ns()) kind_at(place) |= kUnfinished;
+  own.back().used += record_size(kind);
+  own.back().records.emplace_back(place, finish_ns);
 }
 
 const Tool tool{on_callback, on_record, [](size_t count) { state.dropped += count; }};
 
 // Whether all of a buffer's work has finished. With `force`, it is made to look so, at the cost of its times.
 bool settle(Buffer& buffer, bool force) {
-  const uint64_t now = now_ns();
-  for (size_t i = 0; i < buffer.finish_ns.size(); ++i) {
-    if (buffer.finish_ns[i] > now && !force) return false;
-    kind_at(buffer.data + i * kStride) &= ~kUnfinished;
-    if (buffer.finish_ns[i] <= now) continue;
+  for (const uint64_t now = now_ns(); buffer.settled < buffer.records.size(); ++buffer.settled) {
+    const auto [place, finish_ns] = buffer.records[buffer.settled];
+    if (finish_ns > now && !force) return false;
+    kind_at(place) &= ~kUnfinished;
+    if (finish_ns <= now) continue;
     // Kernels, copies and sets all have their times at the same place.
-    auto* record = reinterpret_cast<CUpti_ActivityKernel9*>(buffer.data + i * kStride);
+    auto* record = reinterpret_cast<CUpti_ActivityKernel9*>(place);
     record->start = record->end = 0;
   }
   return true;
 }
 
+void deliver(const std::vector<Buffer>& ready) {
+  for (auto& buffer : ready) state.complete.load()(nullptr, 0, buffer.data, buffer.size, buffer.used);
+}
+
+void deliver_late(std::vector<Buffer> ready) {
+  std::shuffle(ready.begin(), ready.end(), state.random);
+  std::thread([ready = std::move(ready), delay = std::chrono::microseconds(state.random() % 20'000)] {
+    std::this_thread::sleep_for(delay);
+    deliver(ready);
+  }).detach();
+}
+
+void forget_subscriber() {
+  state.callback = nullptr;
+  for (auto& domain : state.enabled) {
+    for (auto& flag : domain) flag = false;
+  }
+}
+
 }  // namespace
 
-CUptiResult cuptiGetVersion(uint32_t* version) { return *version = setting("STANDIN_CUPTI", 130001), CUPTI_SUCCESS; }
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  MAY_FAIL;
+  return *version = setting("STANDIN_CUPTI", 130001), CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "CUPTI_ERROR", CUPTI_SUCCESS; }
 
+CUptiResult cuptiGetLastError() { return std::exchange(last_error, CUPTI_SUCCESS); }
+
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void*) {
-  if (int error = setting("STANDIN_SUBSCRIBE_ERROR", 0)) return static_cast<CUptiResult>(error);
-  if (state.callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  MAY_FAIL;
+  if (int error = setting("STANDIN_SUBSCRIBE_ERROR", 0)) return fail(error);
+  if (state.callback) return fail(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
   state.callback = callback;
   *handle = reinterpret_cast<CUpti_SubscriberHandle>(&state);
   standin_attach(&tool);
   return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void*,
+                              CUpti_SubscriberParams* params) {
+  const CUptiResult result = cuptiSubscribe(handle, callback, nullptr);
+  const char* holder = getenv("STANDIN_HOLDER");
+  if (result && holder) strncpy(params->oldSubscriberName, holder, params->oldSubscriberSize);
+  return result;
+}
+
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) {
-  state.callback = nullptr;
-  for (auto& domain : state.enabled) {
-    for (auto& flag : domain) flag = false;
-  }
+  MAY_FAIL;
+  return forget_subscriber(), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize() {
+  MAY_FAIL;
+  // The only place where the header allows it while the program runs.
+  if (!in_exit_callback) abort();
+  forget_subscriber();
+  std::lock_guard lock(state.mutex);
+  state.kinds.clear();
+  state.buffers.clear();
+  state.request = nullptr;
+  ++state.finalized;
+  standin_set_next_correlation_id(1);
   return CUPTI_SUCCESS;
 }
 
+extern "C" int standin_finalized() { return state.finalized; }
+
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  MAY_FAIL;
   return state.enabled[domain][id] = on, CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
+  MAY_FAIL;
   auto found = names.find({domain, id});
   *name = found == names.end() ? nullptr : found->second;
-  return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+  return *name ? CUPTI_SUCCESS : fail(CUPTI_ERROR_INVALID_PARAMETER);
 }
 
-CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* device) { return *device = context->device, CUPTI_SUCCESS; }
+CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* device) {
+  MAY_FAIL;
+  return *device = context->device, CUPTI_SUCCESS;
+}
 
-CUptiResult cuptiGetContextId(CUcontext, uint32_t* id) { return *id = kContextId, CUPTI_SUCCESS; }
+CUptiResult cuptiGetContextId(CUcontext, uint32_t* id) {
+  MAY_FAIL;
+  return *id = kContextId, CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiGetStreamIdEx(CUcontext, CUstream stream, uint8_t, uint32_t* id) {
+  MAY_FAIL;
   return *id = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(stream)), CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) { return CUPTI_SUCCESS; }
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) {
+  MAY_FAIL;
+  return CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t* size, void* value) {
+  MAY_FAIL;
   return memcpy(&state.attributes[attribute], value, *size), CUPTI_SUCCESS;
 }
 
 extern "C" uint64_t standin_attribute(CUpti_ActivityAttribute attribute) { return state.attributes[attribute]; }
 
 CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig*, uint32_t) {
+  MAY_FAIL;
   int count;
-  if (cuDeviceGetCount(&count) != CUDA_SUCCESS) return CUPTI_ERROR_NOT_INITIALIZED;
-  return static_cast<CUptiResult>(setting("STANDIN_UNIFIED_ERROR", 0));
+  return cuDeviceGetCount(&count) == CUDA_SUCCESS ? CUPTI_SUCCESS : fail(CUPTI_ERROR_NOT_INITIALIZED);
 }
 
 CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind) {
+  MAY_FAIL;
   cuptiActivityEnable(kind);
   const CUpti_ActivityContext2 context{CUPTI_ACTIVITY_KIND_CONTEXT, kContextId};
   const CUpti_ActivityStream stream{CUPTI_ACTIVITY_KIND_STREAM, kContextId, 7};
@@ -152,6 +261,7 @@ CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind) {
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
                                            CUpti_BuffersCallbackCompleteFunc complete) {
+  MAY_FAIL;
   std::lock_guard lock(state.mutex);
   state.request = request;
   state.complete = complete;
@@ -159,17 +269,20 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
-  if (int error = setting("STANDIN_ENABLE_ERROR", 0)) return static_cast<CUptiResult>(error);
+  MAY_FAIL;
+  if (int error = setting("STANDIN_ENABLE_ERROR", 0)) return fail(error);
   std::lock_guard lock(state.mutex);
   return state.kinds.insert(kind), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+  MAY_FAIL;
   std::lock_guard lock(state.mutex);
   return state.kinds.erase(kind), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  MAY_FAIL;
   std::lock_guard delivering(state.delivery);
   std::vector<Buffer> ready;
   {
@@ -181,17 +294,19 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
       }
     }
   }
-  for (auto& buffer : ready) state.complete(nullptr, 0, buffer.data, buffer.size, buffer.finish_ns.size() * kStride);
+  state.late_seed && !ready.empty() ? deliver_late(std::move(ready)) : deliver(ready);
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid, CUpti_Activity** record) {
-  uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + kStride : buffer;
+  MAY_FAIL;
+  uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + record_size((*record)->kind) : buffer;
   if (next >= buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
   if (kind_at(next) == 0 || kind_at(next) & kUnfinished) return CUPTI_ERROR_INVALID_KIND;
   return *record = reinterpret_cast<CUpti_Activity*>(next), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropped) {
+  MAY_FAIL;
   return *dropped = state.dropped.exchange(0), CUPTI_SUCCESS;
 }

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "tool.h"
 
@@ -22,6 +23,7 @@ std::atomic<const Tool*> tool{nullptr};
 std::atomic<bool> initialised{false};
 std::atomic<uint32_t> last_correlation{0};
 thread_local uint32_t correlation = 0;
+thread_local bool in_call = false;
 CUctx_st context{0};
 std::mutex mutex;
 auto& stream_ends = *new std::map<uint32_t, uint64_t>;
@@ -29,7 +31,7 @@ auto& stream_ends = *new std::map<uint32_t, uint64_t>;
 // Runs the body between its callbacks. A call inside another shares its correlation id.
 template <class Body>
 CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int result = 0, const char* symbol = nullptr) {
-  const bool outermost = correlation == 0;
+  const bool outermost = !std::exchange(in_call, true);
   if (outermost) correlation = ++last_correlation;
   uint64_t scratch = 0;
   CUpti_CallbackData data{CUPTI_API_ENTER, "", nullptr, nullptr, symbol, &context, kContextId, &scratch, correlation};
@@ -38,7 +40,7 @@ CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int r
   data.callbackSite = CUPTI_API_EXIT;
   data.functionReturnValue = &result;
   if (auto* t = tool.load()) t->callback(domain, id, &data);
-  if (outermost) correlation = 0;
+  if (outermost) correlation = 0, in_call = false;
   return static_cast<CUresult>(result);
 }
 
@@ -123,6 +125,10 @@ uint32_t id_of(CUstream stream) { return static_cast<uint32_t>(reinterpret_cast<
 extern "C" {
 
 void standin_attach(const Tool* new_tool) { tool = new_tool; }
+
+void standin_set_next_correlation_id(uint32_t id) { last_correlation = id - 1; }
+
+void standin_unknown_record() { note(CUpti_Activity{static_cast<CUpti_ActivityKind>(9999)}); }
 
 void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t stream) {
   for (int i = 0; i < count; ++i) {
@@ -228,7 +234,10 @@ CUresult cuInit(unsigned) {
 
 CUresult cuDriverGetVersion(int* version) { return *version = setting("STANDIN_DRIVER", 13000), CUDA_SUCCESS; }
 
-CUresult cuDeviceGetCount(int* count) { return *count = 1, initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+CUresult cuDeviceGetCount(int* count) {
+  if (!initialised) return CUDA_ERROR_NOT_INITIALIZED;
+  return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount, [&] { *count = 1; });
+}
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 

@@ -15,7 +15,10 @@ struct Tool {
 
 constexpr uint32_t kContextId = 1;
 
-extern "C" void standin_attach(const Tool* tool);
+extern "C" {
+void standin_attach(const Tool* tool);
+void standin_set_next_correlation_id(uint32_t id);
+}
 
 struct CUctx_st {
   uint32_t device;

@@ -97,7 +97,7 @@ async def test_unified_memory(cuda):
 
 
 async def test_a_kind_that_cupti_refuses_costs_only_itself(program, monkeypatch):
-    monkeypatch.setenv("STANDIN_UNIFIED_ERROR", "28")
+    monkeypatch.setenv("STANDIN_FAIL", "cuptiActivityConfigureUnifiedMemoryCounter")
     run = await trace(*program("Cuda().launch(); time.sleep(0.3)"), capture="+unified_memory")
     (notice,) = run.profiler.notices
     assert "cannot capture unified_memory" in notice
@@ -171,7 +171,7 @@ async def test_the_choice_changes_while_running(cuda):
         events = profiler.events(ApiCall, Sync)
         cuda.synchronize()
         now = await profiler.configure(calls="+sync", capture="+sync")
-        assert now == {"calls": ["sync"], "capture": ["sync"], "enter_exit": False}
+        assert now == {"calls": ["sync"], "capture": ["sync"], "enter_exit": False, "paused": False}
         cuda.synchronize()
         with pytest.raises(SettingsError, match="cannot change"):
             await profiler.configure(queue_bytes=9999)

@@ -17,6 +17,14 @@ export function App() {
   const [state, update] = useViewState();
   const { answer: status } = useReply(link, "status", {}, 250);
 
+  const [switching, setSwitching] = useState(false);
+  const [refusal, setRefusal] = useState<string>();
+  const setPaused = async (paused: boolean) => {
+    setSwitching(true);
+    setRefusal((await link.once("pause", { paused })).error);
+    setSwitching(false);
+  };
+
   const theme = state.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
   // Before the children's effects, which read the colours.
   document.documentElement.dataset.theme = theme;
@@ -28,20 +36,25 @@ export function App() {
 
   return (
     <main>
-      <StatusBar status={status} link={linkState}>
+      <StatusBar status={status} link={linkState} held={state.end !== null}>
+        {status?.pausable && linkState === "open" && (
+          <button type="button" disabled={switching} onClick={() => setPaused(!status.paused)}>
+            {status.paused ? "Resume tracing" : "Pause tracing"}
+          </button>
+        )}
         <button type="button" onClick={toggleTheme}>
           {theme === "dark" ? "Light" : "Dark"}
         </button>
         <Shortcuts />
       </StatusBar>
-      <Notices texts={explain(status, linkState)} />
+      <Notices texts={[...explain(status, linkState), refusal]} />
       {status && <Panels {...{ link, state, update, status }} />}
     </main>
   );
 }
 
 function Notices({ texts }: { texts: (string | undefined)[] }) {
-  const shown = texts.filter(Boolean);
+  const shown = [...new Set(texts.filter(Boolean))];
   if (!shown.length) return null;
   return (
     <div class="panel notices scroll" role="alert">

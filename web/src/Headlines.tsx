@@ -8,7 +8,7 @@ import type { Tab } from "./state";
 
 export function Headlines({ session, figures }: { session: Session; figures: Figures }) {
   const { devices, kernels, findings } = figures;
-  const sum = (key: "busy_ns" | "span_ns") => devices.reduce((total, device) => total + device[key], 0);
+  const sum = (key: "busy_ns" | "idle_ns") => devices.reduce((total, device) => total + device[key], 0);
   const [device, kernel, finding, stuck] = [
     devices[0],
     kernels.rows[0],
@@ -23,14 +23,15 @@ export function Headlines({ session, figures }: { session: Session; figures: Fig
       <span class="faint clip">{note}</span>
     </button>
   );
-  const shares = devices.map((one) => one.busy_ns / (one.span_ns || 1));
+  const traced = sum("busy_ns") + sum("idle_ns");
+  const shares = devices.map((one) => one.busy_ns / (one.busy_ns + one.idle_ns || 1));
   return (
     <section class="headlines" aria-label="Headlines">
       {tile(
         "busy",
         "findings",
         device && devices.length === 1 ? nameGpu(device) : `${count(devices.length)} GPUs`,
-        sum("span_ns") ? `${percent(sum("busy_ns") / sum("span_ns"))} busy` : "No GPU work",
+        traced ? `${percent(sum("busy_ns") / traced)} busy` : "No GPU work",
         cause
           ? `Most idle time: ${describeCause(cause).replace(/^./, (first) => first.toLowerCase())}`
           : devices.length > 1

@@ -1,5 +1,5 @@
 import { useLayoutEffect, useState } from "preact/hooks";
-import { hatch, prepare } from "./canvas";
+import { drawBlindSpots, prepare } from "./canvas";
 import { duration, instant } from "./format";
 import { useCanvas, useReply } from "./hooks";
 import type { Format, Overview, Span } from "./protocol";
@@ -37,8 +37,7 @@ function draw(
       context.fillRect(Math.floor(i * step), top, Math.floor((i + 1) * step) - Math.floor(i * step), tall);
     }
   });
-  for (const [left, wide] of overview.lost.map((gap) => across(gap, 3)))
-    hatch(surface, [left, 0, wide, height], theme("bad"));
+  drawBlindSpots(surface, overview, (span) => across(span, 0));
   context.fillStyle = context.strokeStyle = theme("text");
   if (selection) {
     const [left, wide] = across(selection, 2);

@@ -3,7 +3,7 @@ import { count, duration, percent, rate } from "./format";
 import type { LinkState } from "./link";
 import type { Status } from "./protocol";
 
-function describe(status: Status | undefined, link: LinkState): [text: string, tone: string] {
+function describe(status: Status | undefined, link: LinkState, held: boolean): [text: string, tone: string] {
   if (link === "refused") return ["Wrong token", "bad"];
   if (!status) return ["Connecting", ""];
   if (status.exit_status !== null)
@@ -12,12 +12,19 @@ function describe(status: Status | undefined, link: LinkState): [text: string, t
   if (link !== "open") return ["Disconnected", "bad"];
   if (status.mode === "file")
     return [status.ended ? "Recording" : `Reading: ${percent(status.progress)}`, ""];
-  return status.mode === "replay" ? ["Replay of a recording", "warn"] : ["Live", "good"];
+  if (status.mode === "replay") return ["Replay of a recording", "warn"];
+  if (status.paused) return ["Paused", "warn"];
+  return held ? ["Live, timeline held", "warn"] : ["Live", "good"];
 }
 
-export function StatusBar(props: { status?: Status; link: LinkState; children: ComponentChildren }) {
+export function StatusBar(props: {
+  status?: Status;
+  link: LinkState;
+  held: boolean;
+  children: ComponentChildren;
+}) {
   const { status } = props;
-  const [text, tone] = describe(status, props.link);
+  const [text, tone] = describe(status, props.link, props.held);
   return (
     <header class="status">
       <h1>streamprof</h1>
@@ -63,6 +70,7 @@ export function explain(status: Status | undefined, link: LinkState): string[] {
 export function emptyText(status: Status): string {
   if (status.ended) return "There are no timed events.";
   if (status.mode === "file") return "Reading…";
+  if (status.paused) return "Tracing is paused. Resume it to see the program's work.";
   return status.processes.length
     ? "CUDA has started, but has done nothing yet."
     : "Waiting for the program to start CUDA…";

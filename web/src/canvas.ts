@@ -1,3 +1,5 @@
+import type { BlindSpots, Span } from "./protocol";
+
 export interface Surface {
   context: CanvasRenderingContext2D;
   width: number;
@@ -52,4 +54,20 @@ export function hatch(surface: Surface, box: Box, colour: string): void {
     }
     context.stroke();
   });
+}
+
+/** Marks the spans of which too little is known to call them idle. `place` gives a span's left edge and width. */
+export function drawBlindSpots(
+  surface: Surface,
+  spots: BlindSpots,
+  place: (span: Span) => [number, number] | null,
+): void {
+  for (const [spans, colour] of [
+    [spots.paused, "faint"],
+    [spots.lost, "bad"],
+  ] as const) {
+    for (const box of spans.map(place)) {
+      if (box) hatch(surface, [box[0], 0, Math.max(box[1], 3), surface.height], surface.theme(colour));
+    }
+  }
 }

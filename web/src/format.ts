@@ -51,7 +51,6 @@ export function describeCause({ cause, name }: { cause: string; name: string }):
     host: "Host in its own code",
     queued: "Work queued and waiting",
     lost: "Events lost",
-    paused: "Profiling paused",
   };
   return texts[cause] ?? "Nothing launched, or launch not seen";
 }

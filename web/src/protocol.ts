@@ -8,6 +8,7 @@ export type Format = ".json.gz" | ".pftrace" | ".arrows" | ".parquet";
 
 export interface Questions {
   status: Record<string, never>;
+  pause: { paused: boolean };
   overview: { width: number };
   timeline: { width: number; span: number | null; end: number | null; first_lane: number };
   figures: { span: Span | null; containing: string };
@@ -20,6 +21,7 @@ export interface Questions {
 
 export interface Answers {
   status: Status;
+  pause: object;
   overview: Overview | null;
   timeline: Timeline | null;
   figures: Figures;
@@ -58,6 +60,8 @@ export interface Status {
   title: string;
   mode: "live" | "file" | "replay";
   ended: boolean;
+  pausable: boolean;
+  paused: boolean;
   exit_status: number | null;
   progress: number | null;
   notices: string[];
@@ -74,10 +78,11 @@ export interface Status {
 
 export type Classes = Record<"compute" | "comm" | "copy", number[]>;
 
-export interface Overview extends Classes {
+export type BlindSpots = Record<"lost" | "paused", Span[]>;
+
+export interface Overview extends Classes, BlindSpots {
   start: number;
   end: number;
-  lost: Span[];
 }
 
 export interface RankRow extends Classes {
@@ -98,7 +103,7 @@ export interface Track extends Record<"time" | "peak" | "last", number[]> {
   unit: string;
 }
 
-export interface Timeline {
+export interface Timeline extends BlindSpots {
   start: number;
   end: number;
   lanes: Lane[];
@@ -107,7 +112,6 @@ export interface Timeline {
   lane_count: number;
   labels: Label[];
   tracks: Track[];
-  lost: Span[];
   coarse: boolean;
 }
 
@@ -157,6 +161,7 @@ export interface Device {
   span_ns: number;
   busy_ns: number;
   idle_ns: number;
+  paused_ns: number;
   idle_causes: (Cause & { total_ns: number })[];
   longest_gaps: (Cause & { start_ns: number; end_ns: number })[];
 }

@@ -1,5 +1,8 @@
 #include "activity.h"
 
+#include <atomic>
+#include <utility>
+
 #include "buffers.h"
 #include "cupti_api.h"
 #include "decode.h"
@@ -13,6 +16,9 @@ namespace {
 constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
                                          CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
 
+bool enabled = false;
+std::atomic<CUptiResult> reading_error{CUPTI_SUCCESS};
+
 void CUPTIAPI on_buffer_requested(uint8_t** buffer, size_t* size, size_t* max_records) noexcept {
   *buffer = buffers().lend();
   *size = *buffer ? BufferPool::kBytes : 0;
@@ -23,7 +29,10 @@ void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t, 
   if (!buffer) return;
   if (!is_forked_child()) {
     CUpti_Activity* record = nullptr;
-    while (cupti().ActivityGetNextRecord(buffer, written, &record) == CUPTI_SUCCESS) decode(*record);
+    CUptiResult result;
+    while ((result = cupti().ActivityGetNextRecord(buffer, written, &record)) == CUPTI_SUCCESS) decode(*record);
+    // Those two are how a buffer ends.
+    if (written && result != CUPTI_ERROR_MAX_LIMIT_REACHED && result != CUPTI_ERROR_INVALID_KIND) reading_error = result;
   }
   buffers().take_back(buffer, written);
 }
@@ -71,6 +80,7 @@ void enable(const Settings& settings) {
     check(set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT, limit), "accept device_buffer_limit");
   }
   check(cupti().ActivityRegisterCallbacks(on_buffer_requested, on_buffer_completed), "register buffer callbacks");
+  enabled = true;
   for (auto kind : kKinds) check(cupti().ActivityEnable(kind), "enable activity records");
 }
 
@@ -100,11 +110,12 @@ std::string configure(const Settings& settings, bool cuda_is_up) {
 }
 
 void disable() {
+  if (!std::exchange(enabled, false)) return;
   configure(Settings{}, false);
   for (auto kind : kKinds) cupti().ActivityDisable(kind);
 }
 
-void flush() { cupti().ActivityFlushAll(0); }
+bool flush() { return cupti().ActivityFlushAll(0) == CUPTI_SUCCESS; }
 
 void force_flush() { cupti().ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); }
 
@@ -112,6 +123,12 @@ uint64_t take_dropped() {
   size_t dropped = 0;
   cupti().ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
   return dropped;
+}
+
+std::string take_complaint() {
+  const CUptiResult error = reading_error.exchange(CUPTI_SUCCESS);
+  if (error == CUPTI_SUCCESS) return "";
+  return "CUPTI failed to read its own records (" + describe(error) + "), so an unknown number are missing";
 }
 
 }  // namespace streamprof::activity

@@ -17,15 +17,19 @@ void find_resources();
 // Turns the optional kinds on and off. Some must wait until CUDA is initialised. Returns what was refused, in words.
 std::string configure(const Settings& settings, bool cuda_is_up);
 
+// Turns off what we turned on, and so touches nothing of another tool's.
 void disable();
 
-// Takes delivery of every buffer whose work has finished. Never waits for the GPU.
-void flush();
+// Takes delivery of every buffer whose work has finished. Never waits for the GPU. False if CUPTI failed.
+bool flush();
 
 // Takes every buffer. Work that is still running loses its times for good, so this is for when none can finish.
 void force_flush();
 
 // How many records were dropped before they reached a queue, since the last call.
 uint64_t take_dropped();
+
+// For the user, if a buffer could not be read to its end since the last call. Otherwise empty.
+std::string take_complaint();
 
 }  // namespace streamprof::activity

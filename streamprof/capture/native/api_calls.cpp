@@ -1,11 +1,13 @@
 #include "api_calls.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "clock.h"
 #include "cupti_api.h"
 #include "launches.h"
 #include "queue.h"
+#include "rivals.h"
 #include "threads.h"
 
 namespace streamprof::api_calls {
@@ -13,6 +15,7 @@ namespace {
 
 constexpr size_t kMaxNesting = 8;
 constexpr uint64_t kNoLaunch = UINT64_MAX;
+constexpr int64_t kRivalIntervalNs = 1'000'000;
 
 std::atomic<bool> entries_reported{false};
 std::atomic<bool> fatal_error{false};
@@ -84,6 +87,10 @@ void on_enter(const std::shared_ptr<Thread>& owner, Call& call, const CUpti_Call
 
   auto scope = ranges::current(owner);
   const int64_t now = now_ns();
+  if (std::abs(now - thread.looked_for_rivals_ns) > kRivalIntervalNs) {
+    thread.looked_for_rivals_ns = now;
+    rivals::look_on_this_thread();
+  }
   lock.lock();
   if (thread.calls.size() == kMaxNesting) thread.calls.erase(thread.calls.begin());
   const uint64_t first_launch = submits ? launches().next() : kNoLaunch;

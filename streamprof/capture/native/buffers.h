@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -17,12 +18,20 @@ class BufferPool {
   static constexpr size_t kBytes = 1 << 20;
 
   uint8_t* lend() noexcept;
+  // One that is not on loan is left alone: it may be that of the tool which had CUPTI before us.
   void take_back(uint8_t* buffer, size_t written) noexcept;
+
+  // Stops waiting for those on loan, which may have gone to another tool. They are never freed.
+  void write_off();
 
   // CUPTI writes a record when work is submitted and returns its buffer once the work has finished. So when all the
   // buffers lent before a mark are back, all the work submitted before it has been delivered.
   uint64_t mark();
   bool all_back(uint64_t mark);
+  std::optional<uint64_t> oldest_loan();
+
+  // The memory that records take up in those on loan, or down to half of it.
+  size_t held_bytes();
 
   // Calls `look` on each buffer that CUPTI holds, oldest first. None is reused meanwhile. The lock is not held, so
   // that `look` may call CUPTI, whose threads wait for that lock while holding their own.
@@ -33,6 +42,8 @@ class BufferPool {
 
  private:
   static constexpr size_t kSpares = 8;
+
+  void recycle(uint8_t* buffer, size_t written) noexcept;
 
   std::mutex mutex_;
   uint64_t loans_ = 0;

@@ -1,17 +1,35 @@
 #include "callbacks.h"
 
+#include <stdexcept>
+#include <utility>
+
 #include "api_calls.h"
 #include "cupti_api.h"
+#include "driver.h"
 #include "process.h"
 #include "queue.h"
 #include "resources.h"
+#include "rivals.h"
 
 namespace streamprof::callbacks {
 namespace {
 
 constexpr CUpti_CallbackDomain kApiDomains[] = {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API};
 
+// CUDA 12.6. Before it, attaching again after a finalize crashes programs that use graphs.
+constexpr uint32_t kOldestThatReattaches = 24;
+// CUPTI may be finalized only as a call returns. We make this one ourselves, since an idle program makes none.
+constexpr CUpti_CallbackId kDetachingCall = CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount;
+
 CUpti_SubscriberHandle subscriber = nullptr;
+thread_local bool detaching = false;
+thread_local CUptiResult detach_result;
+
+void on_detaching_call(const CUpti_CallbackData& data) {
+  if (data.callbackSite != CUPTI_API_EXIT) return;
+  cupti().Unsubscribe(std::exchange(subscriber, nullptr));
+  detach_result = cupti().Finalize();
+}
 
 void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) noexcept try {
   if (is_forked_child()) return;
@@ -19,6 +37,8 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
     resources::on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
   } else if (domain == CUPTI_CB_DOMAIN_SYNCHRONIZE) {
     resources::on_synchronized(id, *static_cast<const CUpti_SynchronizeData*>(data));
+  } else if (id == kDetachingCall && domain == CUPTI_CB_DOMAIN_DRIVER_API && detaching) {
+    on_detaching_call(*static_cast<const CUpti_CallbackData*>(data));
   } else if (id < calls(domain).size()) {
     // Unasked, CUPTI can pass on a call of a driver that is newer than itself, under an id that it cannot name.
     api_calls::on_callback(calls(domain)[id], *static_cast<const CUpti_CallbackData*>(data));
@@ -51,7 +71,11 @@ void choose_calls(const Settings& settings) {
 }  // namespace
 
 void subscribe() {
-  check(cupti().Subscribe(&subscriber, on_callback, nullptr), "subscribe");
+  CUpti_SubscriberHandle handle;
+  const CUptiResult result = cupti().Subscribe(&handle, on_callback, nullptr);
+  if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) throw std::runtime_error(rivals::describe_holder());
+  check(result, "subscribe");
+  subscriber = handle;
   turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
   turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
 }
@@ -74,6 +98,18 @@ void unsubscribe() {
   configure(Settings{});
   cupti().Unsubscribe(subscriber);
   subscriber = nullptr;
+}
+
+std::string detach() {
+  if (cupti().version < kOldestThatReattaches) return "before 12.6, it cannot safely be attached a second time";
+  if (rivals::any_refused()) return "another profiler may be using it";
+  configure(Settings{});
+  turn(true, CUPTI_CB_DOMAIN_DRIVER_API, kDetachingCall);
+  detaching = true;
+  count_devices();
+  detaching = false;
+  if (subscriber) return "it did not call back";
+  return detach_result == CUPTI_SUCCESS ? "" : "it failed to finalize, with " + describe(detach_result);
 }
 
 }  // namespace streamprof::callbacks

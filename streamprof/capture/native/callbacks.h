@@ -10,4 +10,7 @@ void subscribe();
 void configure(const Settings& settings);
 void unsubscribe();
 
+// Unsubscribes and finalizes CUPTI, which alone gives launches their speed back. If that is not safe, it says why.
+std::string detach();
+
 }  // namespace streamprof::callbacks

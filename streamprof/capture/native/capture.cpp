@@ -1,19 +1,22 @@
 #include "capture.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "activity.h"
-#include "api_calls.h"
 #include "buffers.h"
 #include "callbacks.h"
+#include "calls.h"
 #include "cupti_api.h"
 #include "driver.h"
 #include "identity.h"
 #include "launches.h"
 #include "memory.h"
 #include "pending.h"
+#include "process.h"
 #include "resources.h"
+#include "rivals.h"
 
 namespace streamprof {
 namespace {
@@ -23,9 +26,11 @@ constexpr Millis kWorkPatienceAtExit{250};
 constexpr Millis kReaderPatienceAtExit{2'000};
 // After a stop command nobody waits on this thread, so a busy reader can have longer.
 constexpr Millis kReaderPatience{60'000};
-// After an error that kills a context, its work never finishes. Other contexts get this long.
-constexpr Millis kWorkPatienceAfterError{100};
+constexpr Millis kWorkPatienceAtPause{10'000};
+// CUPTI may complete a buffer after the flush that asked for it has returned.
+constexpr Millis kDeliveryPatience{250};
 constexpr Millis kUrgentInterval{1};
+constexpr Millis kPausedInterval{50};
 
 constexpr Millis kPendingInterval{250};
 constexpr int64_t kOverdueNs = 400'000'000;
@@ -34,32 +39,43 @@ constexpr int64_t kOverdueNs = 400'000'000;
 
 void Capture::start(const Settings& settings, bool inside_init) {
   settings_ = settings;
-  load_cupti(settings.package_dirs);
-  learn_calls(settings);
-  callbacks::subscribe();
+  channel_.enclose(tally_.take_descriptor());
+  queues().budget.limit = settings.queue_bytes;
+  queues().gpu.open(&tally_.counts().gpu);
+  queues().host.open(&tally_.counts().host);
   try {
-    queues().budget.limit = settings.queue_bytes;
-    queues().gpu.open();
-    queues().host.open();
-    collected_ns_ = now_ns();
-    activity::enable(settings);
-
-    Frame frame;
-    frame.add(describe_process(frame));
-    cuda_is_up_ = !inside_init && describe_devices(frame);
-    channel_.post(std::move(frame));
-    apply_settings();
-    if (cuda_is_up_) activity::find_resources();
+    if (!settings.paused) return attach(inside_init);
+    driver_major_version();
+    ranges::enable(false);
+    announce();
   } catch (...) {
     abandon();
     throw;
   }
 }
 
-void Capture::apply_settings() {
+// If it throws, `let_go` undoes what it did.
+void Capture::attach(bool inside_init) {
+  load_cupti(settings_.package_dirs);
+  learn_calls(settings_);
+  callbacks::subscribe();
+  tracing_ = Tracing::On;
+  buffers().write_off();
+  collected_ns_ = now_ns();
+  activity::enable(settings_);
+
+  announce();
+  Frame devices;
+  if ((cuda_is_up_ = !inside_init && describe_devices(devices))) channel_.post(std::move(devices));
+  configure();
+  if (cuda_is_up_) activity::find_resources();
+  run_before_cupti_at_exit();
+}
+
+void Capture::configure() {
   ranges::enable(settings_.wants("ranges"));
   callbacks::configure(settings_);
-  if (auto refused = activity::configure(settings_, cuda_is_up_); !refused.empty()) channel_.post_notice(refused, false);
+  tell(activity::configure(settings_, cuda_is_up_));
   if (!settings_.wants("memory")) {
     activity::flush();
     memory::release_before(INT64_MAX);
@@ -67,9 +83,66 @@ void Capture::apply_settings() {
   }
 }
 
+// Turns tracing off, after taking delivery of the work that finishes by the deadline.
+void Capture::wind_down(Steady::time_point deadline) {
+  const bool pausing = !stop_by_;
+  tracing_ = Tracing::Ending;
+  await_submitted_work(deadline);
+  // Other threads may have submitted more in the meantime.
+  if (pausing) announce();
+  activity::disable();
+  const bool all_finished = await_submitted_work(deadline);
+  activity::force_flush();
+  const auto delivered_by = Steady::now() + kDeliveryPatience;
+  while (buffers().held_bytes() && Steady::now() < delivered_by) std::this_thread::sleep_for(kUrgentInterval);
+  if (buffers().held_bytes()) tell("CUPTI kept records as tracing ended, so some are missing");
+  memory::release_before(INT64_MAX);
+  collect();
+
+  if (settings_.detach && cuda_is_up_ && !exiting_) {
+    const std::string obstacle = all_finished ? callbacks::detach() : "GPU work was still running";
+    if (!obstacle.empty()) tell("CUPTI stays attached, and launches slower: " + obstacle);
+  }
+  let_go();
+}
+
+// It never synchronises: that could break a graph capture in another thread. False if the deadline came first.
+bool Capture::await_submitted_work(Steady::time_point& deadline) {
+  const uint64_t mark = buffers().mark();
+  for (activity::flush(); !buffers().all_back(mark); step(kUrgentInterval)) {
+    if (stop_by_) deadline = std::min(deadline, *stop_by_);
+    if (exiting_) deadline = std::min(deadline, Steady::now() + kWorkPatienceAtExit);
+    if (!channel_.connected() || Steady::now() >= deadline) return false;
+  }
+  return true;
+}
+
+void Capture::let_go() {
+  tracing_ = Tracing::Off;
+  activity::disable();
+  callbacks::unsubscribe();
+  ranges::enable(false);
+  buffers().write_off();
+  launches().retire_before(UINT64_MAX);
+  memory::reset();
+}
+
+void Capture::announce() {
+  channel_.post_record([&](Frame& frame) { return describe_process(frame, tracing_ != Tracing::On); });
+}
+
+// A notice that keeps coming is sent once, so that it cannot pile up for a reader that is away.
+void Capture::tell(const std::string& notice) {
+  if (!notice.empty() && notice != std::exchange(last_notice_, notice)) channel_.post_notice(notice, false);
+}
+
 void Capture::run() {
   while (channel_.connected() && !stop_by_ && !exiting_) {
-    step(flushes_waiting_ ? kUrgentInterval : settings_.flush_interval);
+    if (!changes_waiting_.empty()) {
+      apply();
+    } else {
+      step(flushes_waiting_ ? kUrgentInterval : tracing_ == Tracing::On ? settings_.flush_interval : kPausedInterval);
+    }
   }
   finish();
 }
@@ -78,12 +151,11 @@ void Capture::run() {
 void Capture::step(Millis interval) {
   for (const auto& command : channel_.exchange(Steady::now() + interval)) obey(command);
   progress_.note();
-  activity::flush();
-
-  if (api_calls::take_fatal_error() && !give_up_on_work_) give_up_on_work_ = Steady::now() + kWorkPatienceAfterError;
-  if (give_up_on_work_ && Steady::now() >= *give_up_on_work_) {
-    activity::force_flush();
-    give_up_on_work_.reset();
+  // While we are paused, CUPTI may be another tool's.
+  if (tracing_ != Tracing::Off) {
+    const bool flushed = activity::flush();
+    tell(watchdog_.check(!flushed));
+    tell(rivals::take_news());
   }
   for (uint64_t ticket : progress_.advance()) {
     --flushes_waiting_;
@@ -102,11 +174,27 @@ void Capture::obey(const std::string& command) {
   } else if (verb == "set") {
     settings_.set(argument);
   } else if (verb == "apply") {
-    if (!stop_by_) apply_settings();
-    acknowledge(std::stoull(argument));
+    changes_waiting_.push_back(std::stoull(argument));
   } else if (verb == "stop") {
     stop_by_ = Steady::now() + Millis(std::stoll(argument));
   }
+}
+
+void Capture::apply() {
+  const auto tickets = std::exchange(changes_waiting_, {});
+  if (tracing_ == Tracing::On) {
+    settings_.paused ? wind_down(Steady::now() + kWorkPatienceAtPause) : configure();
+  } else if (!settings_.paused) {
+    try {
+      attach(false);
+    } catch (const std::runtime_error& error) {
+      let_go();
+      last_notice_.clear();
+      tell(std::string("cannot resume: ") + error.what());
+    }
+  }
+  collect();
+  for (uint64_t ticket : tickets) acknowledge(ticket);
 }
 
 void Capture::acknowledge(uint64_t ticket) {
@@ -120,63 +208,47 @@ void Capture::collect() {
   queues().host.drain(host);
   queues().gpu.drain(gpu);
 
-  // The driver is not asked until it is known to be up. The reader learns the GPUs before their work.
-  Frame news;
-  if (!cuda_is_up_ && (resources::any_context() || !gpu.empty()) && (cuda_is_up_ = describe_devices(news))) {
-    if (!stop_by_) apply_settings();
+  if (tracing_ != Tracing::Off) {
+    // The driver is not asked until it is known to be up. The reader learns the GPUs before their work.
+    Frame news;
+    if (!cuda_is_up_ && (resources::any_context() || !gpu.empty()) && (cuda_is_up_ = describe_devices(news))) {
+      if (tracing_ == Tracing::On) configure();
+    }
+    int64_t since_ns = std::exchange(collected_ns_, now_ns());
+    if (uint64_t dropped = activity::take_dropped()) {
+      tally_.counts().dropped_by_cupti += dropped;
+      news.add(LossRecord{news.text("cupti"), since_ns, collected_ns_, dropped});
+    }
+    tell(activity::take_complaint());
+    if (settings_.wants("pending") && Steady::now() >= pending_due_) {
+      pending_due_ = Steady::now() + kPendingInterval;
+      describe_pending(news, collected_ns_ - kOverdueNs);
+    }
+    if (news.bytes() != 0) channel_.post(std::move(news));
   }
-  int64_t since_ns = std::exchange(collected_ns_, now_ns());
-  if (uint64_t dropped = activity::take_dropped()) {
-    news.add(LossRecord{news.text("cupti"), since_ns, collected_ns_, dropped});
-  }
-  if (settings_.wants("pending") && Steady::now() >= pending_due_) {
-    pending_due_ = Steady::now() + kPendingInterval;
-    describe_pending(news, collected_ns_ - kOverdueNs);
-  }
-  if (news.bytes() != 0) channel_.post(std::move(news));
   channel_.post_drained(std::move(gpu));
   channel_.post_drained(std::move(host));
 }
 
-// Waits, until the time to stop, for the work submitted so far. It never synchronises: that could break a graph
-// capture in another thread.
-void Capture::await_submitted_work() {
-  const uint64_t mark = buffers().mark();
-  for (activity::flush(); !buffers().all_back(mark) && channel_.connected(); step(kUrgentInterval)) {
-    if (exiting_) stop_by_ = std::min(*stop_by_, Steady::now() + kWorkPatienceAtExit);
-    if (Steady::now() >= *stop_by_) return;
-  }
-}
-
 void Capture::finish() {
   if (!stop_by_) stop_by_ = Steady::now() + kWorkPatienceAtExit;
-  await_submitted_work();
-  // Other threads may have submitted more in the meantime.
-  activity::disable();
-  await_submitted_work();
-  activity::force_flush();
-  callbacks::unsubscribe();
-  launches().retire_before(UINT64_MAX);
-  memory::release_before(INT64_MAX);
+  if (tracing_ == Tracing::On) wind_down(*stop_by_);
   ranges::report_open();
   queues().gpu.close();
   queues().host.close();
   collect();
-  memory::reset();
 
+  tally_.counts().complete = 1;
   channel_.post_record([](Frame&) { return StoppedRecord{now_ns()}; });
   channel_.send_all(exiting_ ? kReaderPatienceAtExit : kReaderPatience);
 }
 
 void Capture::abandon() {
-  activity::disable();
-  callbacks::unsubscribe();
+  let_go();
   for (Queue* queue : {&queues().gpu, &queues().host}) {
     queue->close();
     queue->discard();
   }
-  launches().retire_before(UINT64_MAX);
-  memory::reset();
 }
 
 void Capture::report_failure(const char* message) {

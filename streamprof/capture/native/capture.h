@@ -2,19 +2,22 @@
 
 #include <atomic>
 #include <optional>
+#include <vector>
 
 #include "channel.h"
 #include "progress.h"
 #include "settings.h"
+#include "tally.h"
+#include "watchdog.h"
 
 namespace streamprof {
 
-// One spell of tracing, from turning CUPTI on to the last message.
+// One conversation with a reader, from the first message to the last. Tracing may pause and resume within it.
 class Capture {
  public:
   explicit Capture(int socket) : channel_(socket) {}
 
-  // Turns tracing on, or throws and leaves it off.
+  // Turns tracing on, unless it is to begin paused. Or throws, and leaves it off.
   void start(const Settings& settings, bool inside_init);
 
   // The body of the collector's thread: flushes, sends and obeys commands until it is told to stop, the process
@@ -33,22 +36,35 @@ class Capture {
   int socket() const { return channel_.descriptor(); }
 
  private:
-  void apply_settings();
+  enum class Tracing { Off, On, Ending };
+
+  void attach(bool inside_init);
+  void configure();
+  void wind_down(Steady::time_point deadline);
+  bool await_submitted_work(Steady::time_point& deadline);
+  void let_go();
+  void announce();
+  void tell(const std::string& notice);
+
   void step(Millis interval);
   void obey(const std::string& command);
+  void apply();
   void acknowledge(uint64_t ticket);
   void collect();
-  void await_submitted_work();
   void finish();
 
   Channel channel_;
   Settings settings_;
   Progress progress_;
+  Watchdog watchdog_;
+  Tally tally_;
+  Tracing tracing_ = Tracing::Off;
   size_t flushes_waiting_ = 0;
+  std::vector<uint64_t> changes_waiting_;  // Their tickets.
   std::optional<Steady::time_point> stop_by_;
-  std::optional<Steady::time_point> give_up_on_work_;
   Steady::time_point pending_due_;
   std::atomic<bool> exiting_{false};
+  std::string last_notice_;
   bool cuda_is_up_ = false;
   int64_t collected_ns_ = 0;
 };

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 namespace streamprof {
 namespace {
@@ -34,6 +35,7 @@ Channel::Channel(int socket) : socket_(socket) {
 
 Channel::~Channel() {
   for (const auto& frame : outbox_) queues().budget.used -= frame.bytes();
+  if (enclosure_ >= 0) close(enclosure_);
   close(socket_);
 }
 
@@ -88,10 +90,33 @@ void Channel::next_message() {
   end_message(message_);
 }
 
+ssize_t Channel::send_part() {
+  iovec rest{message_.data() + sent_, message_.size() - sent_};
+  msghdr header{};
+  header.msg_iov = &rest;
+  header.msg_iovlen = 1;
+  if (enclosure_ >= 0) {
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof enclosure_)] = {};
+    msghdr enclosing = header;
+    enclosing.msg_control = control;
+    enclosing.msg_controllen = sizeof control;
+    cmsghdr* rights = CMSG_FIRSTHDR(&enclosing);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof enclosure_);
+    std::memcpy(CMSG_DATA(rights), &enclosure_, sizeof enclosure_);
+    const ssize_t count = sendmsg(socket_, &enclosing, MSG_DONTWAIT | MSG_NOSIGNAL);
+    close(std::exchange(enclosure_, -1));
+    // Where descriptors may not be passed, the events still can.
+    if (count >= 0) return count;
+  }
+  return sendmsg(socket_, &header, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 void Channel::send_some() {
   while (connected_ && !idle()) {
     if (sent_ == message_.size()) next_message();
-    ssize_t count = send(socket_, message_.data() + sent_, message_.size() - sent_, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t count = send_part();
     if (count < 0) {
       connected_ = try_again();
       return;

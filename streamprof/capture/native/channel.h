@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <deque>
 #include <string>
 #include <vector>
@@ -20,6 +22,9 @@ class Channel {
 
   // Returns a socket connected to the path, or -1.
   static int connect_to(const char* path);
+
+  // Takes over a descriptor, which goes to the reader with the first bytes.
+  void enclose(int descriptor) { enclosure_ = descriptor; }
 
   void post(Frame frame);
   template <class Make>
@@ -48,10 +53,12 @@ class Channel {
  private:
   bool wait(short events, Steady::time_point deadline);
   void next_message();
+  ssize_t send_part();
   void send_some();
   std::vector<std::string> receive();
 
   int socket_;
+  int enclosure_ = -1;
   bool connected_ = true;
   std::deque<Frame> outbox_;
   std::string message_;

@@ -13,7 +13,8 @@ namespace {
 constexpr uint32_t kOldestVersion = 22;      // CUDA 12.4
 constexpr uint32_t kFirstUnknown = 140'000;  // CUDA 14
 
-const Cupti* loaded = nullptr;
+Cupti* const current = new Cupti;
+bool loaded = false;
 
 // Returns why the library will not do, or nothing. It stays loaded either way: unloading CUPTI is not safe.
 std::string try_load(const std::string& path) {
@@ -31,7 +32,8 @@ std::string try_load(const std::string& path) {
   }
   Dl_info info;
   api.path = dladdr(reinterpret_cast<void*>(api.GetVersion), &info) ? info.dli_fname : path;
-  loaded = new Cupti(api);
+  *current = api;
+  loaded = true;
   return "";
 }
 
@@ -63,7 +65,7 @@ void load_cupti(const std::vector<std::string>& package_dirs) {
                            "`, or set STREAMPROF_CUPTI to the path of libcupti.so.");
 }
 
-const Cupti& cupti() { return *loaded; }
+const Cupti& cupti() { return *current; }
 
 std::string describe(CUptiResult result) {
   const char* name = nullptr;
@@ -73,11 +75,6 @@ std::string describe(CUptiResult result) {
 
 void check(CUptiResult result, const char* doing) {
   if (result == CUPTI_SUCCESS) return;
-  if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
-    throw std::runtime_error(
-        "another profiler or debugger (torch.profiler, Nsight, cuda-gdb) holds CUPTI in this process. "
-        "Run the program without it.");
-  }
   throw std::runtime_error(std::string("CUPTI failed to ") + doing + ": " + describe(result) + ", from " + cupti().path +
                            ". Check that nvidia-smi lists a GPU, and that the driver is new enough for this CUPTI.");
 }

@@ -20,7 +20,7 @@ namespace streamprof {
   F(GetCallbackName) F(GetDeviceId) F(GetContextId) F(GetStreamIdEx) F(SetThreadIdType)           \
   F(ActivityRegisterCallbacks) F(ActivitySetAttribute) F(ActivityEnable) F(ActivityEnableAndDump) \
   F(ActivityDisable) F(ActivityFlushAll) F(ActivityGetNextRecord) F(ActivityGetNumDroppedRecords) \
-  F(ActivityConfigureUnifiedMemoryCounter)
+  F(ActivityConfigureUnifiedMemoryCounter) F(GetLastError) F(Finalize)
 
 struct Cupti {
 #define POINTER(name) decltype(&cupti##name) name = nullptr;
@@ -35,7 +35,7 @@ struct Cupti {
 // folders, where they are known.
 void load_cupti(const std::vector<std::string>& package_dirs);
 
-// Valid once load_cupti has returned.
+// Empty until load_cupti has returned.
 const Cupti& cupti();
 
 // Its name and number.

@@ -45,17 +45,19 @@ int driver_major_version() {
   return version / 1000;
 }
 
-int initialise_cuda() {
+int count_devices() {
   int count = 0;
-  if (!SUCCEEDS(cuInit, 0u) || !SUCCEEDS(cuDeviceGetCount, &count)) {
-    throw std::runtime_error("CUDA found no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
-  }
+  return SUCCEEDS(cuDeviceGetCount, &count) ? count : -1;
+}
+
+int initialise_cuda() {
+  const int count = SUCCEEDS(cuInit, 0u) ? count_devices() : -1;
+  if (count < 0) throw std::runtime_error("CUDA found no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
   return count;
 }
 
 bool describe_devices(Frame& frame) {
-  int count = 0;
-  if (!SUCCEEDS(cuDeviceGetCount, &count)) return false;
+  const int count = count_devices();
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     CUdevice device;
     CUuuid uuid;
@@ -65,7 +67,7 @@ bool describe_devices(Frame& frame) {
       frame.add(DeviceRecord{ordinal, frame.text(format_uuid(uuid)), frame.text(name)});
     }
   }
-  return true;
+  return count >= 0;
 }
 
 }  // namespace streamprof

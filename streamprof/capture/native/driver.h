@@ -8,6 +8,9 @@ namespace streamprof {
 // The newest major version of CUDA that the driver runs. Throws if there is no driver.
 int driver_major_version();
 
+// -1 if the program has not initialised CUDA yet.
+int count_devices();
+
 // Adds a record for each GPU that the process sees. Returns false if the program has not initialised CUDA yet.
 bool describe_devices(Frame& frame);
 

@@ -10,16 +10,18 @@
 #include "process.h"
 #include "ranges.h"
 #include "sampler.h"
+#include "settings.h"
 
 extern "C" {
 
 // Called by the CUDA driver, inside cuInit, when CUDA_INJECTION64_PATH names this library. It always reports success:
 // a program that cannot be profiled must still run.
-int InitializeInjection() {
+int InitializeInjection() try {
   const char* path = getenv("STREAMPROF_SOCKET");
-  const char* settings = getenv("STREAMPROF_SETTINGS");
   int socket = path ? streamprof::Channel::connect_to(path) : -1;
-  if (socket >= 0) streamprof::start_capture(socket, settings ? settings : "", true);
+  if (socket >= 0) streamprof::start_capture(socket, streamprof::inherited_settings(), true);
+  return 1;
+} catch (const std::bad_alloc&) {
   return 1;
 }
 

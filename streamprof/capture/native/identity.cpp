@@ -44,8 +44,9 @@ std::string_view command_name() {
 
 }  // namespace
 
-StartedRecord describe_process(Frame& frame) {
-  StartedRecord out{frame.text(command_name()), now_ns(), getpid(), -1, -1, -1, frame.text(cupti().path), cupti().version};
+StatusRecord describe_process(Frame& frame, bool paused) {
+  StatusRecord out{frame.text(command_name()), now_ns(), paused, getpid(), -1, -1, -1,
+                   frame.text(cupti().path),   cupti().version};
   for (const Launcher& launcher : kLaunchers) {
     if ((out.rank = number_in(launcher.rank)) < 0) continue;
     out.local_rank = number_in(launcher.local_rank);

@@ -6,6 +6,6 @@ namespace streamprof {
 
 // Who this process is. Arguments and the environment may hold secrets, so it takes only the command's name and the
 // numbers that job launchers set.
-StartedRecord describe_process(Frame& frame);
+StatusRecord describe_process(Frame& frame, bool paused);
 
 }  // namespace streamprof

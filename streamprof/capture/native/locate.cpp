@@ -73,6 +73,11 @@ std::string own_path() {
 
 }  // namespace
 
+bool is_mapped(const char* prefix) {
+  const Paths paths = mapped_libraries();
+  return std::any_of(paths.begin(), paths.end(), [&](const auto& path) { return is_named(path, prefix); });
+}
+
 std::string mapped_cupti() {
   for (const auto& path : mapped_libraries()) {
     if (is_named(path, "libcupti.so") || is_named(path, "libcupti-")) return path;

@@ -7,6 +7,9 @@
 
 namespace streamprof {
 
+// Whether a library whose name starts so is in the process.
+bool is_mapped(const char* prefix);
+
 // The libcupti that is already in the process, or nothing.
 std::string mapped_cupti();
 

@@ -79,7 +79,10 @@ void after_fork() {
 void in_forked_child() {
   after_fork();
   forked = cupti_used.load();
-  if (!forked) {
+  if (forked) {
+    // Its count is in memory that the parent shares.
+    queues().host.close();
+  } else {
     // It may yet start CUDA and be traced in its own right.
     forget_other_threads();
     queues().host.discard();
@@ -92,10 +95,11 @@ void in_forked_child() {
 __attribute__((constructor)) void on_load() noexcept try {
   fork_locks();
   pthread_atfork(before_fork, after_fork, in_forked_child);
-  if (const char* settings = getenv("STREAMPROF_SETTINGS")) {
-    ranges::enable(Settings::parse(settings).wants("ranges"));
+  if (const std::string text = inherited_settings(); !text.empty()) {
+    const Settings settings = Settings::parse(text);
+    ranges::enable(settings.wants("ranges") && !settings.paused);
     queues().budget.limit = kEarlyBytes;
-    queues().host.open();
+    queues().host.open(nullptr);
   }
 } catch (const std::exception&) {
   // Bad settings are reported when tracing starts.
@@ -132,11 +136,9 @@ void start(std::unique_ptr<Capture>& capture, std::string_view settings, bool in
   }
   SignalsBlocked blocked;
   cupti_used = true;
+  [[maybe_unused]] static const int registered = std::atexit(on_process_exit);
   capture->start(Settings::parse(settings), inside_init);
   try {
-    // After CUPTI has loaded, so that at exit we run before it tears itself down.
-    static std::once_flag once;
-    std::call_once(once, [] { std::atexit(on_process_exit); });
     std::thread(thread_main, capture.get()).detach();
   } catch (...) {
     capture->abandon();
@@ -161,6 +163,8 @@ bool start_capture(int socket, std::string_view settings, bool inside_init) noex
   }
   return false;
 }
+
+void run_before_cupti_at_exit() { [[maybe_unused]] static const int registered = std::atexit(on_process_exit); }
 
 bool is_forked_child() noexcept { return forked.load(std::memory_order_relaxed); }
 

@@ -9,6 +9,9 @@ namespace streamprof {
 // `inside_init` says that the driver is calling from within cuInit, where it must not be asked much.
 bool start_capture(int socket, std::string_view settings, bool inside_init) noexcept;
 
+// Call once CUPTI is in use. Exit handlers run in reverse, so ours then runs before CUPTI tears itself down.
+void run_before_cupti_at_exit();
+
 // True in a child forked after tracing began. The collector's thread does not exist there, its locks may be held, and
 // what is queued belongs to the parent.
 bool is_forked_child() noexcept;

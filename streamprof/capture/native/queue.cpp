@@ -33,7 +33,9 @@ void Queue::drain(std::deque<Frame>& out) {
 
 void Queue::count_drop(int64_t start_ns, int64_t end_ns) noexcept {
   std::lock_guard lock(mutex_);
-  if (open_) drop(start_ns, end_ns);
+  if (!open_) return;
+  ++*offered_;
+  drop(start_ns, end_ns);
 }
 
 void Queue::discard() {
@@ -41,16 +43,19 @@ void Queue::discard() {
   for (const auto& frame : frames_) budget_.used -= frame.bytes();
   frames_.clear();
   dropped_ = {};
+  offered_early_ = 0;
 }
 
-void Queue::open() {
+void Queue::open(uint64_t* offered) {
   std::lock_guard lock(mutex_);
+  if (offered) *(offered_ = offered) = std::exchange(offered_early_, 0);
   open_ = true;
 }
 
 void Queue::close() {
   std::lock_guard lock(mutex_);
   open_ = false;
+  offered_ = &offered_early_;
 }
 
 Queues& queues() {

@@ -25,6 +25,7 @@ class Queue {
   void push(int64_t start_ns, int64_t end_ns, Make make) noexcept {
     std::lock_guard lock(mutex_);
     if (!open_) return;
+    ++*offered_;
     if (budget_.used.load(std::memory_order_relaxed) >= budget_.limit.load(std::memory_order_relaxed)) {
       return drop(start_ns, end_ns);
     }
@@ -43,7 +44,8 @@ class Queue {
   void drain(std::deque<Frame>& out);
 
   // A closed queue ignores records: CUPTI may still deliver some after a capture has ended.
-  void open();
+  // While it is open, `offered` counts the records that it was given, kept or dropped, those already queued included.
+  void open(uint64_t* offered);
   void close();
 
   // Throws away what is queued, uncounted, for it belongs to a capture or a process that is not this one.
@@ -71,6 +73,8 @@ class Queue {
   Budget& budget_;
   std::mutex mutex_;
   bool open_ = false;
+  uint64_t offered_early_ = 0;
+  uint64_t* offered_ = &offered_early_;
   std::deque<Frame> frames_;
   LossRecord dropped_{};
 };

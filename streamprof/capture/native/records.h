@@ -65,9 +65,9 @@ enum class Text : uint32_t {};
 #define LOSS_FIELDS(F) SPAN_FIELDS(F) F(uint64_t, count)
 
 // The rest speak of the capture itself, and do not become events one for one.
-#define STARTED_FIELDS(F)                                                                  \
-  F(Text, name) F(int64_t, time_ns) F(int32_t, pid) F(int32_t, rank) F(int32_t, local_rank) \
-  F(int32_t, world_size) F(Text, cupti_path) F(uint32_t, cupti_version)
+#define STATUS_FIELDS(F)                                                                   \
+  F(Text, name) F(int64_t, time_ns) F(bool, paused) F(int32_t, pid) F(int32_t, rank)       \
+  F(int32_t, local_rank) F(int32_t, world_size) F(Text, cupti_path) F(uint32_t, cupti_version)
 #define DEVICE_FIELDS(F) F(int32_t, device) F(Text, uuid) F(Text, name)
 #define METRIC_FIELDS(F) F(int32_t, device) F(Text, name) F(Text, type) F(Text, unit) F(Text, description)
 #define NOTICE_FIELDS(F) F(Text, message) F(bool, fatal)
@@ -75,7 +75,7 @@ enum class Text : uint32_t {};
 #define STOPPED_FIELDS(F) F(int64_t, time_ns)
 
 #define RECORD_TYPES(R)                                                                    \
-  R(Started, started, STARTED_FIELDS) R(Device, device, DEVICE_FIELDS)                     \
+  R(Status, status, STATUS_FIELDS) R(Device, device, DEVICE_FIELDS)                        \
   R(Kernel, kernel, KERNEL_FIELDS) R(Memcpy, memcpy, MEMCPY_FIELDS)                        \
   R(Memset, memset, MEMSET_FIELDS) R(Api, api, API_FIELDS) R(Sync, sync, SYNC_FIELDS)      \
   R(Range, range, RANGE_FIELDS) R(Memory, memory, MEMORY_FIELDS)                           \

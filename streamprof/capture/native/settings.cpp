@@ -1,6 +1,9 @@
 #include "settings.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
 #include <stdexcept>
 
 namespace streamprof {
@@ -39,6 +42,8 @@ void Settings::set(std::string_view line) {
   if (key == "calls") calls = {words.begin(), words.end()};
   if (key == "kinds") kinds = {words.begin(), words.end()};
   if (key == "enter_exit") enter_exit = value == "1";
+  if (key == "paused") paused = value == "1";
+  if (key == "detach") detach = value == "1";
 }
 
 Settings Settings::parse(std::string_view text) {
@@ -48,6 +53,16 @@ Settings Settings::parse(std::string_view text) {
     throw std::runtime_error("STREAMPROF_SETTINGS did not reach this process. Pass the whole environment on to it.");
   }
   return settings;
+}
+
+std::string inherited_settings() {
+  const char *inherited = getenv("STREAMPROF_SETTINGS"), *socket = getenv("STREAMPROF_SOCKET");
+  if (!inherited || !socket) return "";
+  std::string text = inherited + std::string("\n");
+  auto close = [](FILE* file) { fclose(file); };
+  std::unique_ptr<FILE, decltype(close)> changes(fopen((socket + std::string(".settings")).c_str(), "re"), close);
+  for (int next; changes && (next = fgetc(changes.get())) != EOF;) text += static_cast<char>(next);
+  return text;
 }
 
 }  // namespace streamprof

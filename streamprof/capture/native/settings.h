@@ -15,6 +15,7 @@ struct Settings {
   bool per_thread_buffers = true;
   size_t device_buffer_bytes = 0;  // 0 leaves CUPTI's default, here and below.
   size_t device_buffer_limit = 0;
+  bool detach = false;
   std::vector<std::string> package_dirs;
   std::vector<std::pair<std::string, std::string>> group_rules;  // From model/calls.py.
 
@@ -22,12 +23,16 @@ struct Settings {
   std::set<std::string> calls;  // Names of calls, groups and domains.
   std::set<std::string> kinds;
   bool enter_exit = false;
+  bool paused = false;
 
   bool wants(const char* kind) const { return kinds.count(kind) != 0; }
   void set(std::string_view line);
 
   static Settings parse(std::string_view text);
 };
+
+// The settings of a process under `streamprof run`: those that it inherited, and what has been changed since.
+std::string inherited_settings();
 
 // Splits "key the rest" at its first space.
 std::pair<std::string, std::string> split_word(std::string_view line);

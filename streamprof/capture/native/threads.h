@@ -42,6 +42,7 @@ struct Thread {
   bool is_ours = false;
   uint32_t context = 0;  // The latest that it used, and its device.
   int32_t device = -1;
+  int64_t looked_for_rivals_ns = 0;
 
   std::mutex mutex;  // Guards `calls`, which the collector's thread reads.
   std::vector<OpenCall> calls;  // Outermost first.

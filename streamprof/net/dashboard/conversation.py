@@ -13,7 +13,7 @@ from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from streamprof.model.errors import RecordingError
+from streamprof.model.errors import StreamprofError
 from streamprof.net.dashboard import figures, timeline
 from streamprof.net.dashboard import questions as asks
 from streamprof.net.dashboard.download import download
@@ -30,6 +30,8 @@ async def answer(feed: Feed, spans: figures.Spans, question: asks.AnyQuestion) -
     match question:
         case asks.Status():
             return figures.status(feed)
+        case asks.SetPaused():
+            return await feed.source.configure({"paused": question.paused})
         case asks.Overview():
             return await figures.overview(feed, question)
         case asks.Timeline():
@@ -56,7 +58,7 @@ async def converse(connection: ServerConnection, feed: Feed, closing: anyio.Even
     async def reply(question: asks.AnyQuestion) -> None:
         try:
             body = {"answer": await answer(feed, spans, question)}
-        except (asks.Unanswerable, RecordingError) as error:
+        except (asks.Unanswerable, StreamprofError) as error:
             body = {"error": str(error)}
         busy.discard(type(question))
         with suppress(ConnectionClosed):

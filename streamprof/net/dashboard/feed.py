@@ -15,7 +15,7 @@ from streamprof.hub.threads import in_thread
 from streamprof.hub.tracks import Tracks
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import ServeError
-from streamprof.model.events import Event, GpuWork, Loss, Pending, Process
+from streamprof.model.events import Event, GpuWork, Loss, Pause, Pending, Process
 from streamprof.model.filters import Filter
 from streamprof.model.source import Source
 from streamprof.net.dashboard.questions import Span, Unanswerable
@@ -42,7 +42,8 @@ class Feed:
         self.hub, self.source, self.analyzer, self.archive = hub, source, analyzer, archive
         self.history = History(round(max_bytes * (1 - _FOR_READING_BACK)))
         self.tracks = Tracks()
-        self.gaps: deque[tuple[int, int]] = deque(maxlen=_MAX_GAPS)
+        self._gaps: deque[tuple[int, int]] = deque(maxlen=_MAX_GAPS)
+        self._pauses: deque[tuple[int, int]] = deque(maxlen=_MAX_GAPS)
         self.events = 0
         self.lag_ns: int | None = None
         self.ended = False
@@ -102,6 +103,15 @@ class Feed:
         self._pending = {key: event for key, event in self._pending.items() if event.end_ns >= now - _PENDING_LASTS_NS}
         return sorted(self._pending.values(), key=lambda event: event.start_ns)
 
+    def blind_spots(self, start: int, end: int) -> dict[str, list[tuple[int, int]]]:
+        """The latest spans, from the origin, that lost events or in which any process's tracing was paused."""
+        now = (self.extent or (0, 0))[1]
+        lasting = [(since, now) for one in self.hub.processes.values() if 0 < (since := one.paused_since_ns) < now]
+        return {
+            name: [(first - self.origin, last - self.origin) for first, last in spans if last >= start and first <= end]
+            for name, spans in (("lost", self._gaps), ("paused", [*self._pauses, *sorted(lasting)[:1]]))
+        }
+
     def absolute(self, span: Span | None) -> tuple[int, int]:
         if span is None:
             return self.extent or (0, 0)
@@ -147,7 +157,15 @@ class Feed:
         count = 0
         for batch in batches:
             if batch.type is Loss:
-                self.gaps.extend((loss.start_ns, loss.end_ns) for loss in batch)
+                self._gaps.extend((loss.start_ns, loss.end_ns) for loss in batch)
+            elif batch.type is Pause:
+                for pause in batch:
+                    # A job's processes pause together, and are marked as one.
+                    start, end = pause.start_ns, pause.end_ns
+                    while self._pauses and self._pauses[-1][0] <= end and start <= self._pauses[-1][1]:
+                        earlier = self._pauses.pop()
+                        start, end = min(start, earlier[0]), max(end, earlier[1])
+                    self._pauses.append((start, end))
             elif batch.type is Pending:
                 self._pending |= {(p.pid, p.tid, p.what == "call"): p for p in events_of(Pending, [batch])}
             elif batch.type is not Process:

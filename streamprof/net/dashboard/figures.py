@@ -38,6 +38,8 @@ def status(feed: Feed) -> dict[str, Any]:
         "title": source.title,
         "mode": source.mode,
         "ended": feed.ended,
+        "pausable": source.changeable and not feed.ended,
+        "paused": source.paused or any(process.paused_since_ns for process in hub.processes.values()),
         "exit_status": source.exit_status if feed.ended else None,
         "progress": source.progress,
         "notices": [*hub.notices, *([str(hub.error)] if hub.error else [])],
@@ -90,11 +92,10 @@ async def overview(feed: Feed, question: questions.Overview) -> dict[str, Any] |
         whole = np.maximum(np.diff(edges), 1) * max(len(gpus), 1)
         return {name: (sum(one[name] for one in classes) / whole).round(3).tolist() for name in _CLASSES}
 
-    lost = [(start - feed.origin, end - feed.origin) for start, end in feed.gaps]
     return {
         "start": extent[0] - feed.origin,
         "end": extent[1] - feed.origin,
-        "lost": lost,
+        **feed.blind_spots(*extent),
         **await feed.analyzer.inspect(shares),
     }
 

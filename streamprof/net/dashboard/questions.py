@@ -71,7 +71,13 @@ class Download(Question, tag="download", frozen=True):
     format: Literal[".json.gz", ".pftrace", ".arrows", ".parquet"]
 
 
-AnyQuestion = Status | Overview | Timeline | Figures | Details | Search | Ranks | Compare | Download
+class SetPaused(Question, tag="pause", frozen=True):
+    """Pauses or resumes the job's tracing."""
+
+    paused: bool
+
+
+AnyQuestion = SetPaused | Status | Overview | Timeline | Figures | Details | Search | Ranks | Compare | Download
 
 
 class Unanswerable(Exception):

@@ -75,7 +75,7 @@ async def timeline(feed: Feed, question: questions.Timeline) -> dict[str, Any] |
     answer = await anyio.to_thread.run_sync(draw, feed.history, limiter=feed.quick)
     if answer["coarse"] and feed.archive():
         answer = await anyio.to_thread.run_sync(lambda: draw(feed.in_detail(start, end)), limiter=feed.slow)
-    return answer | {"lost": [(a - origin, b - origin) for a, b in feed.gaps if b >= start and a <= end]}
+    return answer | feed.blind_spots(start, end)
 
 
 def _lane(lane: Lane, marks: Marks | None, origin: int) -> dict[str, Any]:

@@ -110,6 +110,7 @@ class Publisher:
                     compute_ns=d.compute_ns,
                     comm_ns=d.comm_ns,
                     overlap_ns=d.overlap_ns,
+                    paused_ns=d.paused_ns,
                 )
                 for d in own
             ]

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs
 import msgspec
 from msgspec import Meta, Struct
 
-from streamprof.model.events import KINDS, Loss
+from streamprof.model.events import KINDS, Loss, Pause
 from streamprof.model.filters import Filter
 from streamprof.net.stream.frames import PROTOCOL
 
@@ -32,9 +32,10 @@ class Selection(Struct, forbid_unknown_fields=True):
                 raise ValueError(f"`kinds` has {kind[:40]!r}, and the kinds are {', '.join(KINDS)}")
 
     def filter(self) -> Filter:
-        """Losses always pass, since a client has no other way to learn of them."""
+        """Losses and pauses always pass, since a client has no other way to learn of them."""
         return Filter(
             Loss,
+            Pause,
             *(self.kinds or KINDS),
             name=self.name,
             pid=self.pid,

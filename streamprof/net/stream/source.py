@@ -45,6 +45,7 @@ class RemoteSource(Source):
         hello = await self._connect()
         self.title = f"{hello.title} at {self._name}"
         self.mode = "file" if hello.mode == "file" else "replay" if hello.mode == "replay" else "live"
+        self.changeable = self.mode == "live"
 
     async def run(self, sink: Sink) -> None:
         try:

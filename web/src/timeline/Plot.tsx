@@ -54,7 +54,7 @@ export function Plot({
     draw(canvas.current as HTMLCanvasElement, {
       layout,
       scale,
-      lost: timeline.lost,
+      blindSpots: timeline,
       pending,
       chosen,
       search,

@@ -24,7 +24,7 @@ export function TimelinePanel({ session }: { session: Session }) {
   const shown: Span = resolve(state, timeline ? [timeline.start, timeline.end] : [0, 1]);
 
   const zoomBy = (factor: number, about = 0.5) => update(zoom(shown, factor, following ? null : about));
-  const togglePause = () => update(following ? pan(shown, 0) : { end: null });
+  const toggleHold = () => update(following ? pan(shown, 0) : { end: null });
   const selectShown = () => update({ selection: shown, ...pan(shown, 0) });
   const step = async (backwards: boolean) => {
     if (!state.search) return;
@@ -49,7 +49,7 @@ export function TimelinePanel({ session }: { session: Session }) {
     n: () => step(false),
     N: () => step(true),
     "/": () => searchBox.current?.select(),
-    " ": moving ? togglePause : undefined,
+    " ": moving ? toggleHold : undefined,
   });
 
   const turn = (pages: number) =>
@@ -61,7 +61,8 @@ export function TimelinePanel({ session }: { session: Session }) {
         <span class="faint grow">
           <span data-testid="span">{duration(shown[1] - shown[0])}</span> shown
           {timeline?.coarse && " · this far back, only a coarse picture is kept"}
-          {timeline?.lost.length ? <span class="bad"> · striped spans lost events</span> : null}
+          {timeline?.lost.length ? <span class="bad"> · red stripes lost events</span> : null}
+          {timeline?.paused.length ? " · grey stripes were not traced" : null}
           {error && <span class="bad"> · {error}</span>}
         </span>
         {timeline && timeline.lane_count > timeline.lanes_a_page && (
@@ -93,7 +94,7 @@ export function TimelinePanel({ session }: { session: Session }) {
           onKeyDown={(event) => event.key === "Enter" && step(event.shiftKey)}
         />
         {moving && (
-          <button type="button" onClick={togglePause}>
+          <button type="button" onClick={toggleHold}>
             {following ? "Hold" : "Follow"}
           </button>
         )}

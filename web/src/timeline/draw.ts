@@ -1,13 +1,13 @@
-import { clipped, hatch, prepare, type Surface } from "../canvas";
+import { clipped, drawBlindSpots, hatch, prepare, type Surface } from "../canvas";
 import { colourOf } from "../colours";
 import { instant, measure } from "../format";
-import type { Details, Label, Pending, Place, Span, Track } from "../protocol";
+import type { BlindSpots, Details, Label, Pending, Place, Track } from "../protocol";
 import { GUTTER, type Layout, laneOf, type Mark, ROW, type Scale, TRACK } from "./layout";
 
 export interface Scene {
   layout: Layout;
   scale: Scale;
-  lost: Span[];
+  blindSpots: BlindSpots;
   pending: Pending[];
   chosen: Details | null;
   search: string;
@@ -44,10 +44,7 @@ export function draw(canvas: HTMLCanvasElement, scene: Scene): void {
 
   context.fillStyle = theme("line");
   for (const time of ticks(scale)[0]) context.fillRect(Math.round(scale.x(time)), 0, 1, height);
-  for (const gap of scene.lost) {
-    const box = scale.extent(...gap);
-    if (box) hatch(surface, [box[0], 0, Math.max(box[1], 3), height], theme("bad"));
-  }
+  drawBlindSpots(surface, scene.blindSpots, (span) => scale.extent(...span));
   const needle = scene.search.toLowerCase();
   const looks = new Map<Label, string>();
   const lookOf = (label: Label) => {

@@ -1,0 +1,70 @@
+"""The collector under ASan, UBSan and TSan, against a CUPTI that misbehaves as the real one may."""
+
+import pytest
+from standin.build import build, build_collector
+from support import ROOT, Conversation, require_program, trace
+
+import streamprof
+from streamprof import Kernel, Loss, Pending
+
+EVERYTHING = {"capture": "all,unified_memory", "calls": "all", "flush_interval": 0.001}
+
+
+@pytest.fixture(scope="module", params=["address,undefined", "thread"])
+def sanitized(request, tmp_path_factory):
+    """The command that runs the stress program, under a collector that is built with the same sanitizers."""
+    compiler, flags = require_program("c++", "g++"), [f"-fsanitize={request.param}", "-fno-sanitize-recover=all"]
+    folder = build(compiler, ROOT / "build/standin", *flags)
+    collector = build_collector(compiler, ROOT / "build/collector", *flags)
+    # Looking into a buffer that CUPTI may be writing is a race by design: pending.cpp says what makes it safe.
+    (allowed := tmp_path_factory.mktemp("tsan") / "allowed").write_text("race:describe_pending\n")
+    environment = {
+        "CUDA_INJECTION64_PATH": collector,
+        "NVTX_INJECTION64_PATH": collector,
+        "LD_LIBRARY_PATH": folder / "driver",
+        "STREAMPROF_CUPTI": folder / "cupti/libcupti.so.13",
+        "TSAN_OPTIONS": f"halt_on_error=1:suppressions={allowed}",
+        # The stand-in forgets overhead records that nobody asked for.
+        "LSAN_OPTIONS": f"suppressions={allowed.with_name('leaks')}:print_suppressions=0",
+    }
+    allowed.with_name("leaks").write_text("leak:standin_overhead\n")
+    # The sanitizers of older compilers cannot map their memory under a newer kernel's address randomisation.
+    return ["setarch", "-R", "env", *(f"{name}={value}" for name, value in environment.items()), folder / "stress"]
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(("version", "late", "records"), [(22, 0, 1 << 20), (130501, 1, 1 << 20), (130001, 2, 3)])
+async def test_every_event_arrives(cuda, sanitized, monkeypatch, version, late, records):
+    for name, value in {"CUPTI": version, "LATE": late, "BUFFER_RECORDS": records}.items():
+        monkeypatch.setenv(f"STANDIN_{name}", str(value))
+    run = await trace(*sanitized, 100, **EVERYTHING)
+    assert (run.output, run.profiler.returncode) == ("started\n", 0)
+    assert run.counts(Kernel) == {"eager": 2400, "untimed": 800, "node": 4000, "long": 1, "endless": 1}
+    assert {kernel.name for kernel in run.of(Kernel) if not kernel.timed} == {"untimed", "endless"}
+    assert {(kernel.grid, kernel.registers, kernel.range) for kernel in run.of(Kernel, "eager")} == {
+        ((2, 3, 4), 40, "request")
+    }
+    assert "long" in run.counts(Pending)
+    assert (run.of(Loss), run.profiler.notices) == ([], ())
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("detach", [False, True])
+async def test_pausing_and_a_reader_that_goes_away_while_threads_launch(cuda, sanitized, monkeypatch, tmp_path, detach):
+    monkeypatch.setenv("STANDIN_LATE", "3")
+    with Conversation() as job, open(tmp_path / "errors", "w+") as errors:
+        with pytest.raises(InterruptedError):  # noqa: PT012
+            async with streamprof.launch(
+                [*sanitized, "0"], **job.stdio, stderr=errors, detach=detach, queue_bytes=1 << 16, **EVERYTHING
+            ) as profiler:
+                assert await job.say("") == "started"
+                for turn in range(10):
+                    await anext(profiler.events(Kernel))
+                    await profiler.configure(enter_exit=bool(turn % 2), capture=["all", "none"][turn % 2])
+                    await profiler.pause()
+                    await profiler.resume()
+                raise InterruptedError
+        job.end()
+        await profiler._source.wait()
+        errors.seek(0)
+        assert (errors.read(), profiler.returncode) == ("", 0)
