@@ -209,9 +209,12 @@ class Conversation:
     def stdio(self):
         return {"stdin": self.theirs, "stdout": self.theirs}
 
+    def tell(self, line):
+        self._ours.sendall(f"{line}\n".encode())
+
     async def say(self, line):
         loop, answer = asyncio.get_running_loop(), b""
-        await loop.sock_sendall(self._ours, f"{line}\n".encode())
+        self.tell(line)
         while not answer.endswith(b"\n"):
             answer += await loop.sock_recv(self._ours, 1)
         return answer.decode().strip()

@@ -6,6 +6,7 @@ layouts (native/records.h). After that, a string table is followed by the record
 
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,15 @@ MAX_MESSAGE_BYTES = 64 << 20
 _GREETING = "streamprof 1"
 _SECTION = struct.Struct("=II")
 _LAYOUTS, _STRINGS = 0, 1
+
+
+@contextmanager
+def blaming_the_message() -> Iterator[None]:
+    """A program with a stray pointer can damage what its collector sends."""
+    try:
+        yield
+    except (struct.error, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise CaptureError(f"a traced process sent a damaged message ({error!r}), and is no longer traced") from error
 
 
 @dataclass(frozen=True)
@@ -47,12 +57,8 @@ class MessageParser:
         self._layouts: dict[int, _Layout] = {}
 
     def parse(self, message: bytes | bytearray) -> list[Table]:
-        try:
+        with blaming_the_message():
             return list(self._tables(memoryview(message)))
-        except (struct.error, ValueError, LookupError, TypeError) as error:
-            raise CaptureError(
-                f"a traced process sent a damaged message ({error!r}), and is no longer traced"
-            ) from error
 
     def _tables(self, rest: memoryview) -> Iterator[Table]:
         strings: list[str] = []

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streamprof.capture.correlation import CorrelationIds
 from streamprof.capture.cuda_names import error_name
 from streamprof.capture.demangle import demangle
-from streamprof.capture.messages import Table
+from streamprof.capture.messages import Table, blaming_the_message
 from streamprof.model.batch import Batch, Texts
 from streamprof.model.columns import columns_of
 from streamprof.model.events import KINDS, ApiCall, Event, Gpu, GpuWork, Kernel, Loss, Pause, Pending, Process
@@ -30,8 +30,12 @@ class Translator:
         self._resumed_ns = 0
         self._heard_ns = 0
 
-    def translate(self, table: Table) -> Iterator[Batch[Event]]:
+    def translate(self, table: Table) -> list[Batch[Event]]:
         self._heard_ns = time.time_ns()
+        with blaming_the_message():
+            return list(self._translate(table))
+
+    def _translate(self, table: Table) -> Iterator[Batch[Event]]:
         if table.name in KINDS:
             batch = self._events(KINDS[table.name], table)
             self.received += 0 if batch.type is Pending else batch.weight

@@ -71,7 +71,8 @@ class ParquetReader(Reader):
                 events += stored.num_rows
                 self.bytes_read = os.path.getsize(self.path) * events // self._file.metadata.num_rows
         except ARROW_ERRORS as error:
-            raise RecordingError(f"{self.path} is damaged after its first {events:,} events: {error}") from error
+            reason = " ".join(str(error).split())
+            raise RecordingError(f"{self.path} is damaged after its first {events:,} events: {reason}") from error
 
     def close(self) -> None:
         self._file.close()

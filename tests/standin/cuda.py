@@ -85,6 +85,10 @@ class Cupti:
         """How many times."""
         return self._library.standin_finalized()
 
+    def flush(self):
+        """Hands the collector all finished work now."""
+        self._library.cuptiActivityFlushAll(0)
+
     def start_rival(self):
         """Starts tracing as torch.profiler does. False if CUPTI refused."""
         return self._library.standin_start_rival() == 0

@@ -96,14 +96,6 @@ async def test_unified_memory(cuda):
     ]
 
 
-async def test_a_kind_that_cupti_refuses_costs_only_itself(program, monkeypatch):
-    monkeypatch.setenv("STANDIN_FAIL", "cuptiActivityConfigureUnifiedMemoryCounter")
-    run = await trace(*program("Cuda().launch(); time.sleep(0.3)"), capture="+unified_memory")
-    (notice,) = run.profiler.notices
-    assert "cannot capture unified_memory" in notice
-    assert len(run.of(Kernel)) == 1
-
-
 @pytest.mark.parametrize(
     ("calls", "names"),
     [

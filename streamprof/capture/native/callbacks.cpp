@@ -47,12 +47,13 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
   queues().host.count_drop(0, 0);
 }
 
-// CUPTI still names calls that it no longer traces, and refuses those, so the result means nothing.
-void turn(bool on, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  cupti().EnableCallback(on, subscriber, domain, id);
+bool turn(bool on, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  return cupti().EnableCallback(on, subscriber, domain, id) == CUPTI_SUCCESS;
 }
 
-void choose_calls(const Settings& settings) {
+// False if CUPTI will not call back. It still names calls that it no longer traces, so most refusals mean nothing.
+bool choose_calls(const Settings& settings) {
+  bool works = !calls(CUPTI_CB_DOMAIN_DRIVER_API).empty();
   auto chosen = [&](const Label& label) { return !label.text.empty() && settings.calls.count(label.text) != 0; };
   const bool attributing = settings.wants("ranges") || settings.wants("pending");
   for (auto domain : kApiDomains) {
@@ -61,11 +62,14 @@ void choose_calls(const Settings& settings) {
       call.reported = chosen(call.name) || chosen(call.group) || chosen(call.domain);
       const bool watched = call.reported || (call.submits && attributing) ||
                            (call.group.text == "synchronize" && settings.wants("pending"));
-      if (call.watched.exchange(watched) != watched) turn(watched, domain, id);
+      if (call.watched.exchange(watched) != watched && !turn(watched, domain, id)) {
+        works &= domain != CUPTI_CB_DOMAIN_DRIVER_API || id != CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
+      }
       ++id;
     }
   }
   api_calls::forget_unwatched();
+  return works;
 }
 
 }  // namespace
@@ -80,9 +84,9 @@ void subscribe() {
   turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
 }
 
-void configure(const Settings& settings) {
+std::string configure(const Settings& settings) {
   api_calls::report_entries(settings.enter_exit);
-  choose_calls(settings);
+  const bool works = choose_calls(settings);
   resources::report(settings.wants("resources"));
   for (auto id : {CUPTI_CBID_RESOURCE_STREAM_CREATED, CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING,
                   CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING}) {
@@ -91,6 +95,7 @@ void configure(const Settings& settings) {
   for (auto id : {CUPTI_CBID_SYNCHRONIZE_STREAM_SYNCHRONIZED, CUPTI_CBID_SYNCHRONIZE_CONTEXT_SYNCHRONIZED}) {
     turn(settings.wants("sync_points"), CUPTI_CB_DOMAIN_SYNCHRONIZE, id);
   }
+  return works ? "" : "CUPTI will not report API calls here, so work has no launch or range. The rest is still traced.";
 }
 
 void unsubscribe() {

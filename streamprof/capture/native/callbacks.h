@@ -7,7 +7,8 @@ namespace streamprof::callbacks {
 
 // Throws if another tool has subscribed.
 void subscribe();
-void configure(const Settings& settings);
+// Returns what was refused, in words.
+std::string configure(const Settings& settings);
 void unsubscribe();
 
 // Unsubscribes and finalizes CUPTI, which alone gives launches their speed back. If that is not safe, it says why.

@@ -74,7 +74,7 @@ void Capture::attach(bool inside_init) {
 
 void Capture::configure() {
   ranges::enable(settings_.wants("ranges"));
-  callbacks::configure(settings_);
+  tell(callbacks::configure(settings_));
   tell(activity::configure(settings_, cuda_is_up_));
   if (!settings_.wants("memory")) {
     activity::flush();

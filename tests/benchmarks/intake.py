@@ -1,0 +1,101 @@
+"""How many events a second one core takes in.
+
+    python tests/benchmarks/intake.py [MILLIONS]
+
+A real recording is repeated from memory, in the batches that a collector sends at 0.8 million events a second, as fast
+as the subscribers take them. Each case gives the best of three runs.
+"""
+
+import asyncio
+import os
+import sys
+import tempfile
+import time
+
+from synthetic import repeated
+
+from streamprof import Kernel, Profiler
+from streamprof.model.batch import merge_by_kind
+from streamprof.model.source import Source
+from streamprof.sessions import _session
+
+BATCH_ROWS = 8000
+
+
+class Replay(Source):
+    mode, title = "live", "replay"
+
+    def __init__(self, batches):
+        self.batches = batches
+
+    async def run(self, hub):
+        for batch in self.batches:
+            await hub.publish(batch)
+            await asyncio.sleep(0)
+            while any(box._size * 3 > box._capacity for box in hub._mailboxes):
+                await asyncio.sleep(0.002)
+
+    async def start(self): ...
+    async def flush(self): ...
+    async def stop(self, *, hurry): ...
+    def close(self): ...
+
+
+async def everything(profiler, folder):
+    await profiler.serve()
+    await profiler.record(f"{folder}/a.arrows", overwrite=True)
+
+
+async def typed(profiler, folder):
+    async def count():
+        return sum([1 async for _ in events])
+
+    events = profiler.events()
+    return asyncio.create_task(count())
+
+
+async def analysis(profiler, folder):
+    profiler.analyze()
+
+
+async def recording(profiler, folder):
+    await profiler.record(f"{folder}/a.arrows", overwrite=True)
+
+
+CASES = {
+    "history, analysis and recording": everything,
+    "analysis": analysis,
+    "recording": recording,
+    "typed iteration": typed,
+}
+
+
+async def seconds(case, batches):
+    with tempfile.TemporaryDirectory() as folder:
+        async with _session(Profiler(Replay(batches)), start=False) as profiler:
+            task = await case(profiler, folder)
+            began = time.perf_counter()
+            await profiler._start()
+            await profiler.wait()
+            await (task or asyncio.sleep(0))
+        assert profiler.lost == 0
+        return time.perf_counter() - began
+
+
+def graph_of(batches):
+    """Only the kernels, as the nodes of graphs."""
+    kernels = (batch for batch in batches if batch.type is Kernel)
+    return [batch.replace(graph_id=1, launch_ns=int(batch["launch_ns"][0])) for batch in kernels]
+
+
+if __name__ == "__main__":
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    events = float([*sys.argv, 8][1]) * 1e6
+    eager = merge_by_kind((batch for group in repeated(events) for batch in group), up_to=BATCH_ROWS)
+    print("| Millions of events a second | eager launches | graph kernels |")
+    for title, case in CASES.items():
+        rates = (
+            sum(map(len, batches)) / min(asyncio.run(seconds(case, batches)) for _ in range(3)) / 1e6
+            for batches in (eager, graph_of(eager))
+        )
+        print(f"| {title} |", " | ".join(f"{rate:.1f}" for rate in rates), "|", flush=True)
