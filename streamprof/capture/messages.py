@@ -21,6 +21,7 @@ MAX_MESSAGE_BYTES = 64 << 20
 _GREETING = "streamprof 1"
 _SECTION = struct.Struct("=II")
 _LAYOUTS, _STRINGS = 0, 1
+_SCALARS = np.sctypeDict | {"Text": np.uint32}
 
 
 @contextmanager
@@ -90,6 +91,6 @@ class MessageParser:
         for line in lines:
             tag, name, *fields = line.split()
             types = dict(field.split(":") for field in fields)
-            dtype = np.dtype([(field, "uint32" if c == "Text" else c.removesuffix("_t")) for field, c in types.items()])
+            dtype = np.dtype([(field, _SCALARS[c.removesuffix("_t")]) for field, c in types.items()])
             texts = frozenset(field for field, c in types.items() if c == "Text")
             self._layouts[int(tag)] = _Layout(name, dtype, texts)
