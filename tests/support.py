@@ -158,6 +158,12 @@ def shared(relative):
     return path
 
 
+def usage(pid):
+    """CPU seconds and resident megabytes."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / 100, int(fields[21]) * 4096 / 1e6
+
+
 def cli(*arguments, **options):
     """Runs a `streamprof` command to its end."""
     return subprocess.run([*STREAMPROF, *map(str, arguments)], capture_output=True, text=True, timeout=100, **options)

@@ -17,7 +17,7 @@ from streamprof.analysis.report import Cause, Gap
 from streamprof.analysis.tables import OTHER
 from streamprof.model.batch import Batch
 from streamprof.model.calls import group_of
-from streamprof.model.columns import Array, intern
+from streamprof.model.columns import Array, distinct_rows, intern, joined, looked_up, picked, squeezed
 from streamprof.model.events import ApiCall, Event, GpuWork, Loss, Pause, Range
 from streamprof.model.nesting import Nesting
 
@@ -78,16 +78,16 @@ class IdleAnalysis:
             table = "lost" if batch.type is Loss else "pause"
         elif issubclass(batch.type, GpuWork):
             table, (codes, gpus) = "work", batch.texts("gpu")
-            columns |= {"gpu": intern(self._gpus, gpus)[codes], "launch": batch["launch_ns"]}
+            columns |= {"gpu": looked_up(intern(self._gpus, gpus), codes), "launch": batch["launch_ns"]}
             columns["in_graph"] = batch["graph_id"] != 0
             self.late += int((columns["start"] < self._settled_until).sum())
         elif batch.type in (ApiCall, Range):
             table, (codes, names) = "call" if batch.type is ApiCall else "range", batch.texts("name")
-            columns["label"] = np.array([self._label(table, name) for name in names], np.int32)[codes]
+            columns["label"] = looked_up(np.array([self._label(table, name) for name in names], np.int32), codes)
         else:
             return
         if table not in ("lost", "pause"):
-            columns["thread"] = batch["pid"].astype(np.int64) << 32 ^ batch["tid"]
+            columns["thread"] = squeezed(batch["pid"].astype(np.int64) << 32 ^ batch["tid"])
         self._held[table].append(columns)
         self._count += len(batch)
         if self._count > _HELD:
@@ -107,7 +107,7 @@ class IdleAnalysis:
     def _merged(self, table: str) -> Columns:
         parts = self._held[table]
         if len(parts) > 1:
-            parts[:] = [{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}]
+            parts[:] = [{name: joined([part[name] for part in parts]) for name in parts[0]}]
         return parts[0] if parts else defaultdict(lambda: np.zeros(0, np.int64))
 
     def _settle_half(self) -> None:
@@ -154,10 +154,14 @@ class IdleAnalysis:
         pieces: list[tuple[Array, Array, Array]] = []
         blamed, after_sync = np.zeros(len(lengths), np.int64), np.zeros(len(lengths), bool)
         suspects = (minor == _QUEUED) & ((gaps["launch"] > gaps["start"]) | ~gaps["in_graph"])
-        for thread in np.unique(gaps["thread"][suspects]).tolist():
+        for (thread,) in distinct_rows([gaps["thread"][suspects]])[1]:
             rows = np.flatnonzero(suspects & (gaps["thread"] == thread))
-            calls, ranges = (_rows(held, held["thread"] == thread) for held in map(self._merged, ("call", "range")))
             own = _rows(gaps, rows)
+            since, until = min(own["start"][0], own["launch"].min()), max(own["end"][-1], own["launch"].max())
+            calls, ranges = (
+                _rows(held, (held["thread"] == thread) & (held["end"] >= since) & (held["start"] <= until))
+                for held in map(self._merged, ("call", "range"))
+            )
             gap, label, length = _host_pieces(own, calls, ranges)
             pieces.append((rows[gap], label, length))
             np.add.at(blamed, rows[gap], length)
@@ -171,7 +175,10 @@ class IdleAnalysis:
         totals = np.zeros(len(labels), np.int64)
         np.add.at(totals, label, length)
         result.causes.update({labels[code]: int(totals[code]) for code in np.flatnonzero(totals).tolist()})
-        for row in np.argsort(-lengths, kind="stable")[:_LONGEST].tolist():
+        # Only a gap that beats those which are known, or ties with them and is earlier, can join them.
+        known = [one.end_ns - one.start_ns for one in result.longest]
+        rivals = np.flatnonzero(lengths >= (min(known) if len(known) == _LONGEST else 0))
+        for row in rivals[np.argsort(-lengths[rivals], kind="stable")[:_LONGEST]].tolist():
             main = labels[int(np.bincount(label[gap == row], length[gap == row]).argmax())]
             result.longest.append(Gap(int(gaps["start"][row]), int(gaps["end"][row]), main.cause, main.name))
         result.longest = heapq.nsmallest(_LONGEST, result.longest, key=lambda g: (g.start_ns - g.end_ns, g.start_ns))
@@ -187,10 +194,11 @@ class IdleAnalysis:
             result.long_gaps[length_ns.bit_length()] += 1
             result.long_gaps_ns[length_ns.bit_length()] += length_ns
         for group in ("allocate", "free", "copy"):
-            inside = (groups == group)[label] & steady[gap] & (length > 0)
+            inside = np.flatnonzero((groups == group).take(label))
+            inside = inside[steady[gap[inside]] & (length[inside] > 0)]
             result.in_group_ns[group] += int(length[inside].sum())
-            result.in_group_count[group] += int(inside.sum())
-            sorts[group] = np.isin(np.arange(len(lengths)), gap[inside])
+            result.in_group_count[group] += len(inside)
+            sorts[group] = np.bincount(gap[inside], minlength=len(lengths)) > 0
         for sort, mask in sorts.items():
             if len(rows := np.flatnonzero(mask)):
                 row = rows[len(rows) * 3 // 4]
@@ -198,8 +206,9 @@ class IdleAnalysis:
 
 
 def _rows(columns: Columns, rows: Array) -> Columns:
-    picked: Columns = defaultdict(lambda: np.zeros(0, np.int64))
-    return picked | {name: column[rows] for name, column in columns.items()}
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    none: Columns = defaultdict(lambda: np.zeros(0, np.int64))
+    return none | {name: picked(column, rows, len(rows)) for name, column in columns.items()}
 
 
 def _touching(gaps: Columns, spans: Columns) -> Array:
@@ -217,9 +226,9 @@ def _host_pieces(gaps: Columns, calls: Columns, ranges: Columns) -> tuple[Array,
     returned = np.append(calls["end"], 0)[in_calls.at(gaps["launch"])]
     until = np.maximum(gaps["launch"], returned).clip(gaps["start"], gaps["end"])
 
-    edges = np.sort(
-        np.concatenate([gaps["start"], until, calls["start"], calls["end"], ranges["start"], ranges["end"]])
-    )
+    # Each of these is nearly in order, so a stable sort only has to merge them.
+    edges = np.concatenate([gaps["start"], until, calls["start"], calls["end"], ranges["start"], ranges["end"]])
+    edges.sort(kind="stable")
     gap = np.searchsorted(gaps["start"], edges[:-1], "right") - 1
     inside = (gap >= 0) & (edges[:-1] < until[gap]) & (edges[:-1] < edges[1:])
     times = edges[:-1][inside]

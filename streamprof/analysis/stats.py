@@ -52,7 +52,7 @@ class Stats(Generic[K]):
         **sums: Array,
     ) -> None:
         """For events that a span cuts, `spent` is the part inside it, and `counted` says which start inside it."""
-        rows = np.array([self._row(key) for key in keys], np.intp)[codes]
+        rows = np.array([self._row(key) for key in keys], np.intp).take(codes)
         self._grow()
         np.add.at(self._columns["total_ns"], rows, durations if spent is None else spent)
         if counted is not None:
@@ -69,7 +69,7 @@ class Stats(Generic[K]):
         self._trends.add(rows, starts, durations)
 
         buckets = (np.log2(durations + 1.0) * _STEPS).astype(np.int64)
-        self._parts.append(np.unique(rows * _BUCKETS + buckets, return_counts=True))
+        self._parts.append(np.unique((rows * _BUCKETS + buckets).astype(np.int32), return_counts=True))
         if len(self._parts) > 32:
             self._histograms()
 

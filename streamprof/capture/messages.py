@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from streamprof.model.batch import Texts
-from streamprof.model.columns import Array
+from streamprof.model.columns import Array, squeezed
 from streamprof.model.errors import CaptureError
 
 MAX_MESSAGE_BYTES = 64 << 20
@@ -75,9 +75,10 @@ class MessageParser:
             else:
                 layout = self._layouts[tag]
                 records = np.frombuffer(payload, layout.dtype)
+                fields = {name: squeezed(records[name].copy()) for name in layout.dtype.names or ()}
                 columns = {
-                    name: Texts(records[name], strings).compacted() if name in layout.text_fields else records[name]
-                    for name in layout.dtype.names or ()
+                    name: Texts(data, strings).compacted() if name in layout.text_fields else data
+                    for name, data in fields.items()
                 }
                 yield Table(layout.name, len(records), columns)
 

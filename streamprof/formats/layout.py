@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamprof.model.batch import Batch, Texts
-from streamprof.model.columns import Column, columns_of, intern, used_codes
+from streamprof.model.columns import Array, Column, columns_of, constant, intern, looked_up, used_codes
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import KINDS, Event
 
@@ -54,14 +54,23 @@ class _Dictionary:
         if self._values.nbytes > _DICTIONARY_BYTES:
             self._codes = {}
         before = len(self._codes)
-        codes = [part if isinstance(part, int) else intern(self._codes, part.values)[part.codes] for part in parts]
+        codes = [
+            part if isinstance(part, int) else looked_up(intern(self._codes, part.values), part.codes) for part in parts
+        ]
         if before == 0 or len(self._codes) > before:
             self._values = pa.array(list(self._codes), pa.string())
         return pa.DictionaryArray.from_arrays(_join(codes, pa.int32()), self._values, safe=False)
 
 
-def _join(parts: Sequence[object], type: pa.DataType) -> pa.Array:
-    return pa.concat_arrays([pa.nulls(part, type) if isinstance(part, int) else pa.array(part) for part in parts])
+def _join(parts: Sequence[Array | int], type: pa.DataType) -> pa.Array:
+    lengths = [part if isinstance(part, int) else len(part) for part in parts]
+    present = [not isinstance(part, int) for part in parts]
+    if not any(present):
+        return pa.nulls(sum(lengths), type)
+    dtype = next(part.dtype for part in parts if not isinstance(part, int))
+    values = np.concatenate([constant(0, dtype, part) if isinstance(part, int) else part for part in parts])
+    validity = None if all(present) else pa.py_buffer(np.packbits(np.repeat(present, lengths), bitorder="little"))
+    return pa.Array.from_buffers(type, len(values), [validity, pa.array(values).buffers()[1]])
 
 
 class TableBuilder:
@@ -76,7 +85,7 @@ class TableBuilder:
     def _column(self, field: pa.Field, batches: Sequence[Batch[Event]]) -> pa.Array:
         name = field.name
         if name == "kind":
-            return self._dictionaries[name].encode([Texts(np.zeros(len(b), np.int32), [b.kind]) for b in batches])
+            return self._dictionaries[name].encode([Texts.repeating(b.kind, len(b)) for b in batches])
         if field.type == TEXT:
             return self._dictionaries[name].encode([b.texts(name) if name in b.columns else len(b) for b in batches])
         return _join([b[name] if name in b.columns else len(b) for b in batches], field.type)
@@ -90,7 +99,8 @@ def from_table(stored: pa.RecordBatch) -> Iterator[Batch[Event]]:
         adjacent = rows[-1] - rows[0] == len(rows) - 1
         part = stored.slice(rows[0], len(rows)) if adjacent else stored.take(rows)
         present = (column for column in columns_of(KINDS[name]).values() if column.name in stored.schema.names)
-        yield Batch(KINDS[name], len(rows), {column.name: _column(part[column.name], column) for column in present})
+        columns = {column.name: _column(part[column.name], column) for column in present}
+        yield Batch(KINDS[name], len(rows), columns).squeezed()
 
 
 def _column(array: pa.Array, column: Column) -> Any:

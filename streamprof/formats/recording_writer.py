@@ -3,9 +3,11 @@
 import errno
 import os
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import BinaryIO
 
 import numpy as np
@@ -16,6 +18,8 @@ from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
 
+_ALONE_ROWS = 16_384
+_STORED_ROWS = 65_536
 _SEGMENTS = 8
 _SEGMENT_NAME = re.compile(r"\d{8}\.arrows")
 _ENDED_KEPT = 16
@@ -26,6 +30,19 @@ def already_exists(path: str) -> RecordingError:
     return RecordingError(
         f"{path} already exists. Choose another name, or replace it with --overwrite (overwrite=True)."
     )
+
+
+def _grouped(batches: Sequence[Batch[Event]]) -> Iterator[list[Batch[Event]]]:
+    """What to store together. Each stored batch has a fixed cost, but one of a single kind is quicker to build."""
+    kinds: defaultdict[type[Event], list[Batch[Event]]] = defaultdict(list)
+    for batch in batches:
+        kinds[batch.type].append(batch)
+    many = [own for own in kinds.values() if sum(map(len, own)) >= _ALONE_ROWS]
+    if few := [batch for own in kinds.values() if own not in many for batch in own]:
+        yield few
+    for own in many:
+        ends = np.cumsum([len(batch) for batch in own]) // _STORED_ROWS
+        yield from ([batch for batch, _ in group] for _, group in groupby(zip(own, ends, strict=True), itemgetter(1)))
 
 
 class RecordingWriter:
@@ -46,8 +63,9 @@ class RecordingWriter:
         return self._file.tell()
 
     def write(self, batches: Sequence[Batch[Event]]) -> None:
-        """Appends the batches as one Arrow record batch, and hands it to the operating system."""
-        self._append(self._builder.build(batches))
+        """Appends the batches, and hands them to the operating system."""
+        for group in _grouped(batches):
+            self._append(self._builder.build(group))
 
     def close(self) -> None:
         """Ends the stream with the marker that shows it to be whole."""

@@ -14,6 +14,7 @@ from streamprof.model.filters import Filter
 logger = logging.getLogger("streamprof")
 
 _LOSSLESS_CAPACITY = 131_072
+_WORTH_MERGING = 8192
 _MAX_NOTICES = 100
 _MAX_PROCESSES = 16_384
 
@@ -111,8 +112,10 @@ class Hub:
         return True
 
     async def gather(self, mailbox: Mailbox, seconds: float) -> list[Batch[Event]]:
-        """What `accumulate` waited for, merged off the loop. It is empty at the end."""
-        return await in_thread(merge_by_kind, mailbox.take_all()) if await self.accumulate(mailbox, seconds) else []
+        """What `accumulate` waited for, with small batches merged off the loop. It is empty at the end."""
+        if not await self.accumulate(mailbox, seconds):
+            return []
+        return await in_thread(merge_by_kind, mailbox.take_all(), _WORTH_MERGING)
 
     def _remember(self, batch: Batch[Event]) -> None:
         for process in events_of(Process, [batch]):

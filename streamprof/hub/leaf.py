@@ -2,12 +2,13 @@
 
 import pickle
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamprof.hub.marks import DRAWN, Label, Marks, table_bytes
-from streamprof.model.batch import Batch
-from streamprof.model.columns import Array, compact
+from streamprof.model.batch import Batch, Texts
+from streamprof.model.columns import Array, columns_of, compact, is_constant
 from streamprof.model.events import Event, GpuWork
 
 
@@ -15,16 +16,47 @@ def _narrow(values: Array) -> Array:
     return values.astype(np.min_scalar_type(int(values.max(initial=0))))
 
 
-def _to_differences(batch: Batch[Event]) -> Batch[Event]:
-    """Small numbers pack into half the room."""
-    starts = batch["start_ns"]
-    columns = {name: np.diff(batch[name], prepend=0) for name in ("start_ns", "correlation_id")}
-    return batch.replace(end_ns=batch["end_ns"] - starts, **columns)
+class _Steps(NamedTuple):
+    """A column of integers as the differences between its rows, which fit a narrower type and compress well."""
+
+    first: int
+    steps: Array
+
+    @staticmethod
+    def of(column: Array) -> "_Steps":
+        steps = column[1:] - column[:-1]
+        most = max(int(steps.max(initial=0)), -int(steps.min(initial=0)))
+        return _Steps(int(column[0]), steps.astype(np.min_scalar_type(-min(most + 1, 1 << 63))))
+
+    def column(self) -> Array:
+        return np.cumsum(np.append(self.first, self.steps), dtype=np.int64)
 
 
-def _from_differences(batch: Batch[Event]) -> Batch[Event]:
-    columns = {name: np.cumsum(batch[name]) for name in ("start_ns", "correlation_id")}
-    return batch.replace(end_ns=batch["end_ns"] + columns["start_ns"], **columns)
+def _pack(batch: Batch[Event]) -> tuple[type[Event], int, dict[str, Any]]:
+    """Whatever wraps around here wraps back in `_unpack`."""
+    columns: dict[str, Any] = {}
+    for name, column in columns_of(batch.type).items():
+        if column.is_text:
+            codes, values = batch.texts(name)
+            columns[name] = (
+                values[0] if len(values) == 1 else Texts(codes.astype(np.min_scalar_type(len(values))), values)
+            )
+        elif name == "end_ns":
+            columns[name] = _narrow(batch.duration_ns)
+        elif is_constant(data := batch[name]):
+            columns[name] = data[0].item()
+        else:
+            columns[name] = _Steps.of(data) if data.dtype.kind == "i" else data
+    return batch.type, len(batch), columns
+
+
+def _unpack(kind: type[Event], length: int, columns: dict[str, Any]) -> Batch[Event]:
+    for name, data in columns.items():
+        if isinstance(data, _Steps):
+            columns[name] = data.column()
+        elif isinstance(data, Texts):
+            columns[name] = Texts(data.codes.astype(np.int32), data.values)
+    return Batch(kind, length, columns | {"end_ns": columns["start_ns"] + columns["end_ns"].astype(np.int64)})
 
 
 class Leaf:
@@ -49,7 +81,7 @@ class Leaf:
         if pack:
             import pyarrow as pa
 
-            plain = pickle.dumps([_to_differences(batch) for batch in batches], pickle.HIGHEST_PROTOCOL)
+            plain = pickle.dumps(list(map(_pack, batches)), pickle.HIGHEST_PROTOCOL)
             self._packed, self._size = pa.compress(plain, "zstd", asbytes=True), len(plain)
         arrays = (self._lane, self._label, self._offset, self._duration)
         self.nbytes = sum(array.nbytes for array in arrays) + len(self._packed) + table_bytes(self.labels) + 2000
@@ -59,7 +91,7 @@ class Leaf:
             return self._batches
         import pyarrow as pa
 
-        return [_from_differences(batch) for batch in pickle.loads(pa.decompress(self._packed, self._size, "zstd"))]
+        return [_unpack(*packed) for packed in pickle.loads(pa.decompress(self._packed, self._size, "zstd"))]
 
     def marks(self, start: int, end: int, wanted: Callable[[Label], bool] | None = None) -> Marks:
         """One for each event that touches a span, in order."""

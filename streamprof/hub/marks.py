@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamprof.model.batch import Batch
-from streamprof.model.columns import Array, compact, distinct_rows, intern
+from streamprof.model.columns import Array, compact, distinct_rows, intern, looked_up
 from streamprof.model.events import ApiCall, Event, GpuWork, Range
 
 STREAM, RANGES, CALLS = range(3)
@@ -76,8 +76,8 @@ class Marks:
             return parts[0]
         lanes: dict[Lane, int] = {}
         labels: dict[Label, int] = {}
-        lane = np.concatenate([intern(lanes, part.lanes)[part.lane] for part in parts])
-        label = np.concatenate([intern(labels, part.labels)[part.label] for part in parts])
+        lane = np.concatenate([looked_up(intern(lanes, part.lanes), part.lane) for part in parts])
+        label = np.concatenate([looked_up(intern(labels, part.labels), part.label) for part in parts])
         measures = map(np.concatenate, zip(*(part._measures for part in parts), strict=True))
         return Marks(list(lanes), list(labels), lane, label, *measures)
 
@@ -94,13 +94,19 @@ class Marks:
 
     def select(self, rows: Array) -> "Marks":
         (lane, lanes), (label, labels) = compact(self.lane[rows], self.lanes), compact(self.label[rows], self.labels)
-        return Marks(lanes, labels, lane, label, *(measure[rows] for measure in self._measures))
+        return Marks(lanes, labels, lane, label, *(measure.take(rows) for measure in self._measures))
 
     def within(self, start: int, end: int) -> "Marks":
         return self.select(np.flatnonzero((self.end >= start) & (self.start <= end)))
 
     def in_order(self) -> "Marks":
-        return self.select(np.lexsort((self.start, self.lane)))
+        """By lane, and then by start. Events mostly come in order of time, and a stable sort gains by that."""
+        by_time = np.argsort(self.start, kind="stable")
+        lanes = self.lane.astype(np.min_scalar_type(len(self.lanes))).take(by_time)
+        rows = by_time.take(np.argsort(lanes, kind="stable"))
+        return Marks(
+            self.lanes, self.labels, *(column.take(rows) for column in (self.lane, self.label, *self._measures))
+        )
 
     def reduced(self, level: int) -> "Marks":
         """One row for all of a lane that start in the same 2**level nanoseconds. The rows must be in order.

@@ -6,7 +6,20 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 import msgspec
 import numpy as np
 
-from streamprof.model.columns import Array, Field, columns_of, compact, fields_of, intern
+from streamprof.model.columns import (
+    Array,
+    Field,
+    columns_of,
+    compact,
+    constant,
+    fields_of,
+    intern,
+    is_constant,
+    joined,
+    looked_up,
+    picked,
+    squeezed,
+)
 from streamprof.model.events import ApiCall, Event, Loss
 
 if TYPE_CHECKING:
@@ -27,11 +40,15 @@ class Texts(NamedTuple):
     values: Sequence[str]
 
     @staticmethod
+    def repeating(text: str, length: int) -> "Texts":
+        return Texts(constant(0, np.dtype(np.int32), length), [text])
+
+    @staticmethod
     def from_numbers(numbers: Array, spell: Callable[[int], str]) -> "Texts":
         """A column with the string that each row's number stands for."""
         table: dict[str, int] = {}
-        if numbers.min() == numbers.max():
-            return Texts(np.zeros(len(numbers), np.int32), [spell(int(numbers[0]))])
+        if is_constant(squeezed(numbers)):
+            return Texts.repeating(spell(int(numbers[0])), len(numbers))
         distinct, codes = np.unique(numbers, return_inverse=True)
         return Texts(intern(table, map(spell, distinct.tolist()))[codes], list(table))
 
@@ -41,11 +58,12 @@ class Texts(NamedTuple):
     def map(self, change: Callable[[str], str]) -> "Texts":
         """The same column with each distinct string changed."""
         table: dict[str, int] = {}
-        return Texts(intern(table, map(change, self.values))[self.codes], list(table))
+        return Texts(looked_up(intern(table, map(change, self.values)), self.codes), list(table))
 
     def test(self, holds: Callable[[str], object]) -> Array:
         """A mask of the rows whose string passes a test."""
-        return np.array([bool(holds(value)) for value in self.values], bool)[self.codes]
+        passes = np.array([bool(holds(value)) for value in self.values], bool)
+        return passes.take(self.codes) if passes.any() != passes.all() else np.full(len(self.codes), passes.any())
 
     def equals(self, text: str) -> Array:
         return self.test(text.__eq__)
@@ -60,22 +78,26 @@ class Batch(Generic[E_co]):
     A batch holds its own strings, so it means the same whatever was lost before it.
     """
 
-    __slots__ = ("_columns", "_length", "type")
+    __slots__ = ("_columns", "_length", "_timed", "type")
 
     def __init__(self, type: type[E_co], length: int, columns: Mapping[str, Any]) -> None:
         """Each column is an array, `Texts`, or one value for every row. A missing one has its field's default."""
         self.type = type
         self._length = length
+        self._timed: Array | None = None
         self._columns: dict[str, Any] = {}
         for name, column in columns_of(type).items():
             data = columns.get(name, column.default)
             if column.is_text:
-                data = Texts(np.zeros(length, column.dtype), [data]) if isinstance(data, str) else data
+                data = Texts.repeating(data, length) if isinstance(data, str) else data
                 data.codes.flags.writeable = False
-            else:
-                data = np.full(length, data, column.dtype) if np.isscalar(data) else data
+            elif not isinstance(data, np.ndarray) and np.isscalar(data):
+                data = constant(data, column.dtype, length)
+            elif not is_constant(data := np.asarray(data)):
                 data = np.ascontiguousarray(data, column.dtype)
                 data.flags.writeable = False
+            elif data.dtype != column.dtype or data.flags.writeable:
+                data = constant(data[:1].astype(column.dtype)[0], column.dtype, length)
             self._columns[name] = data
 
     @staticmethod
@@ -103,10 +125,10 @@ class Batch(Generic[E_co]):
             parts = [batch._columns[name] for batch in batches]
             if column.is_text:
                 table: dict[str, int] = {}
-                codes = np.concatenate([intern(table, part.values)[part.codes] for part in parts])
+                codes = joined([looked_up(intern(table, part.values), part.codes) for part in parts])
                 columns[name] = Texts(codes, list(table))
             else:
-                columns[name] = np.concatenate(parts)
+                columns[name] = joined(parts)
         return Batch(batches[0].type, sum(map(len, batches)), columns)
 
     @property
@@ -120,13 +142,17 @@ class Batch(Generic[E_co]):
     @property
     def timed(self) -> Array:
         """`Event.timed` for each row."""
-        timed: Array = (self["start_ns"] > 0) & (self["end_ns"] >= self["start_ns"])
-        return timed
+        if self._timed is None:
+            timed = (self["start_ns"] > 0) & (self["end_ns"] >= self["start_ns"])
+            timed.flags.writeable = False
+            self._timed = timed
+        return self._timed
 
     @property
     def duration_ns(self) -> Array:
         """`Event.duration_ns` for each row."""
-        return np.where(self.timed, self["end_ns"] - self["start_ns"], 0)
+        durations: Array = self["end_ns"] - self["start_ns"]
+        return durations if self.timed.all() else durations * self.timed
 
     @property
     def weight(self) -> int:
@@ -136,27 +162,34 @@ class Batch(Generic[E_co]):
     @property
     def nbytes(self) -> int:
         """Roughly, the memory that it takes."""
-        sizes = (
-            data.codes.nbytes + sum(map(len, data.values)) if isinstance(data, Texts) else data.nbytes
-            for data in self._columns.values()
-        )
+        arrays = (data.codes if isinstance(data, Texts) else data for data in self._columns.values())
+        sizes = [array.nbytes for array in arrays if not is_constant(array)]
+        sizes += (sum(map(len, data.values)) for data in self._columns.values() if isinstance(data, Texts))
         return sum(sizes) + 200 * len(self._columns)
 
     def shifted(self, ns: int) -> "Batch[E_co]":
         """With every time moved. A time of 0 means none, and stays."""
-        return self.replace(**{name: self[name] + ns * (self[name] != 0) for name in self._columns if name in _TIMES})
+        times = {name: self[name] for name in _TIMES if name in self._columns}
+        return self.replace(**{name: squeezed(time + ns * (time != 0)) for name, time in times.items()})
+
+    def squeezed(self) -> "Batch[E_co]":
+        """The same events, with each column of one value stored as that value. It makes all later work cheaper."""
+        columns = {
+            name: Texts(squeezed(data.codes), data.values) if isinstance(data, Texts) else squeezed(data)
+            for name, data in self._columns.items()
+        }
+        return Batch(self.type, self._length, columns)
 
     def span(self) -> tuple[int, int] | None:
         """The first start and the last end of the timed events, if there are any."""
-        timed = self.timed
-        return (int(self["start_ns"][timed].min()), int(self["end_ns"][timed].max())) if timed.any() else None
+        rows = slice(None) if self.timed.all() else self.timed
+        return (int(self["start_ns"][rows].min()), int(self["end_ns"][rows].max())) if self.timed.any() else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A column that holds one value, as most do, is stored as that value.
         def packed(data: Any) -> Any:
             if isinstance(data, Texts):
                 return data.values[0] if len(data.values) == 1 else data
-            return data[0] if len(data) and data.min() == data.max() else data
+            return data[0] if is_constant(squeezed(data)) else data
 
         return Batch, (self.type, self._length, {name: packed(data) for name, data in self._columns.items()})
 
@@ -184,12 +217,17 @@ class Batch(Generic[E_co]):
 
     def select(self, rows: Array | slice) -> "Batch[E_co]":
         """The rows picked by a mask, by positions or by a slice, sharing no memory with the rest."""
-        positions = np.arange(*rows.indices(self._length)) if isinstance(rows, slice) else np.arange(self._length)[rows]
+        if isinstance(rows, slice):
+            count = len(range(self._length)[rows])
+        else:
+            count = len(rows := np.arange(self._length)[rows])
         columns = {
-            name: Texts(data.codes[positions], data.values).compacted() if isinstance(data, Texts) else data[positions]
+            name: Texts(picked(data.codes, rows, count), data.values).compacted()
+            if isinstance(data, Texts)
+            else picked(data, rows, count)
             for name, data in self._columns.items()
         }
-        return Batch(self.type, len(positions), columns)
+        return Batch(self.type, count, columns)
 
     def where(self, mask: Array) -> "Batch[E_co]":
         """`select`, at no cost where the mask keeps every row."""
@@ -224,12 +262,14 @@ class Batch(Generic[E_co]):
         """The columns, after one for `kind`, with strings dictionary-encoded."""
         import pyarrow as pa
 
-        columns = {"kind": Texts(np.zeros(self._length, np.int32), [self.kind])} | self._columns
+        columns = {"kind": Texts.repeating(self.kind, self._length)} | self._columns
         return pa.record_batch(
             {
-                name: pa.DictionaryArray.from_arrays(data.codes, pa.array(data.values, pa.string()))
+                name: pa.DictionaryArray.from_arrays(
+                    np.ascontiguousarray(data.codes), pa.array(data.values, pa.string()), safe=False
+                )
                 if isinstance(data, Texts)
-                else data
+                else np.ascontiguousarray(data)
                 for name, data in columns.items()
             }
         )

@@ -14,6 +14,10 @@ from streamprof.model.events import Dim3, Event, Int32
 Array = NDArray[Any]
 T = TypeVar("T")
 
+_SLOT_BITS = 14
+# 2**64 over the golden ratio, which spreads keys evenly over the top bits.
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+
 
 @dataclass(frozen=True)
 class Field:
@@ -71,30 +75,81 @@ def intern(table: dict[T, int], values: Iterable[T]) -> Array:
     return np.fromiter(map(table.__getitem__, listed), np.int32, len(listed))
 
 
+def constant(value: Any, dtype: np.dtype[Any], length: int) -> Array:
+    """A read-only column of one value, which takes the memory of one. Most columns of most batches are such."""
+    return np.ndarray(length, dtype, np.array(value, dtype).tobytes(), strides=(0,))
+
+
+def is_constant(column: Array) -> bool:
+    """Whether it is known to be, at no cost."""
+    return column.strides == (0,) and len(column) > 0
+
+
+def squeezed(column: Array) -> Array:
+    """The column as a constant, if it is one."""
+    if len(column) < 2 or is_constant(column) or column[0] != column[-1] or (column != column[0]).any():
+        return column
+    return constant(column[0], column.dtype, len(column))
+
+
+def picked(column: Array, rows: Array | slice, count: int) -> Array:
+    """A copy of `count` rows, given by positions or by a slice."""
+    if is_constant(column):
+        return constant(column[0], column.dtype, count)
+    return column[rows].copy() if isinstance(rows, slice) else column.take(rows)
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    first = parts[0]
+    if all(is_constant(part) and part[0] == first[0] for part in parts):
+        return constant(first[0], first.dtype, sum(map(len, parts)))
+    return np.concatenate(parts)
+
+
+def looked_up(table: Array, codes: Array) -> Array:
+    """`table[codes]`, which stays a constant if the codes are."""
+    return constant(table[codes[0]], table.dtype, len(codes)) if is_constant(codes) else table.take(codes)
+
+
 def used_codes(codes: Array, size: int) -> tuple[Array, Array]:
     """The distinct codes, ascending, and `codes` renumbered as positions among them. All must be below `size`."""
     present = np.zeros(size, bool)
-    present[codes] = True
-    return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[codes]
-
-
-def distinct_rows(columns: Sequence[Array]) -> tuple[Array, list[tuple[int, ...]]]:
-    """Each row's code, and the distinct rows that the codes stand for."""
-    codes, count = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
-        if len(column) and column.min() != column.max():
-            values, own = np.unique(column, return_inverse=True)
-            codes, count = codes * len(values) + own, count * len(values)
-            if count > len(codes):
-                values, codes = np.unique(codes, return_inverse=True)
-                count = len(values)
-    used, codes = used_codes(codes, count)
-    examples = np.zeros(len(used), np.intp)
-    examples[codes] = np.arange(len(codes))
-    return codes, list(zip(*(column[examples].tolist() for column in columns), strict=True))
+    present[codes[:1] if is_constant(codes) else codes.astype(np.intp, copy=False)] = True
+    if codes.dtype == np.int32 and present.all():
+        return np.arange(size), codes
+    return np.flatnonzero(present), looked_up(np.cumsum(present, dtype=np.int32) - 1, codes)
 
 
 def compact(codes: Array, table: Sequence[T]) -> tuple[Array, list[T]]:
     """The same column over a table of only the entries that it uses."""
     used, renumbered = used_codes(codes, len(table))
     return renumbered, [table[code] for code in used.tolist()]
+
+
+def distinct_rows(columns: Sequence[Array]) -> tuple[Array, list[tuple[int, ...]]]:
+    """Each row's code, and the distinct rows that the codes stand for."""
+    length = len(columns[0])
+    keys, size = constant(0, np.dtype(np.int64), length), 1
+    for column in columns:
+        if length and not is_constant(column) and (spread := int(column.max()) - (low := int(column.min())) + 1) > 1:
+            if size * spread >= 1 << 62:
+                (keys, size), (column, spread), low = _numbered(keys), _numbered(column), 0
+            keys, size = keys * np.int64(spread) + (column - np.int64(low)), size * spread
+    if size > length > 0:
+        keys, size = _numbered(keys)
+    used, codes = used_codes(keys, size)
+    examples = np.zeros(len(used), np.intp)
+    if len(used) > 1:
+        examples[codes] = np.arange(length)
+    return codes, list(zip(*(column[examples].tolist() for column in columns), strict=True))
+
+
+def _numbered(keys: Array) -> tuple[Array, int]:
+    """Small numbers that are equal where the keys are, and a bound on them. Only keys that share a hash are sorted."""
+    slots = (keys.astype(np.uint64) * _SCATTER >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
+    owners = np.empty(1 << _SLOT_BITS, keys.dtype)
+    owners[slots] = keys
+    crowded_out = np.flatnonzero(owners.take(slots) != keys)
+    others, numbers = np.unique(keys[crowded_out], return_inverse=True)
+    slots[crowded_out] = len(owners) + numbers
+    return slots, len(owners) + len(others)

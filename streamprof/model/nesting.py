@@ -9,7 +9,7 @@ class Nesting:
     """Of the intervals that hold a time, the innermost is the one that started last. They need not nest properly."""
 
     def __init__(self, starts: Array, ends: Array) -> None:
-        self._order = np.lexsort((-ends, starts))
+        self._order = np.arange(len(starts)) if (starts[1:] > starts[:-1]).all() else np.lexsort((-ends, starts))
         self._starts = starts[self._order]
         # One more at the end, which index -1 reaches: it holds every time, and stands for none.
         self._ends = np.append(ends[self._order], np.iinfo(np.int64).max)
@@ -17,16 +17,20 @@ class Nesting:
         # For each interval, the nearest before it that ends no sooner. Following links doubles the distance each round.
         self._outer = np.append(np.arange(-1, len(starts) - 1), -1)
         looking = np.arange(len(starts))
+        # Calls follow one another, so no interval has an outer one.
+        if (self._ends[1:] > self._ends[:-1]).all():
+            self._outer[:], looking = -1, looking[:0]
         while len(looking := looking[self._ends[self._outer[looking]] < self._ends[looking]]):
             self._outer[looking] = self._outer[self._outer[looking]]
 
     def at(self, times: Array) -> Array:
         """For each time, the row of the innermost interval with start <= time < end, or -1."""
         found = np.searchsorted(self._starts, times, "right") - 1
-        looking = np.arange(len(times))
-        while len(looking := looking[self._ends[found[looking]] <= times[looking]]):
-            found[looking] = self._outer[found[looking]]
-        rows: Array = self._rows[found]
+        looking = np.flatnonzero(self._ends.take(found) <= times)
+        while len(looking):
+            found[looking] = outer = self._outer.take(found.take(looking))
+            looking = looking[self._ends.take(outer) <= times.take(looking)]
+        rows: Array = self._rows.take(found)
         return rows
 
     def parents(self) -> Array:

@@ -21,7 +21,7 @@ from websockets.asyncio.client import connect
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from servers import nats_server
-from support import DECODE, TRAIN, ask, command, printed_url, stream_url, view_url
+from support import DECODE, TRAIN, ask, command, printed_url, stream_url, usage, view_url
 
 import streamprof
 from streamprof import Gpu, Process, Summary
@@ -29,12 +29,6 @@ from streamprof.net.nats.broker import NODE, PROTOCOL, Beat
 from streamprof.net.wire import from_arrow_message
 
 SECONDS = 30
-
-
-def usage(pid):
-    """CPU seconds and resident megabytes."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / 100, int(fields[21]) * 4096 / 1e6
 
 
 async def real_shares():

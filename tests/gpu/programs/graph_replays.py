@@ -1,4 +1,4 @@
-"""After a line of input, replays a graph of 1,000 kernels back to back for some seconds. Prints how many times."""
+"""After a line of input, replays a graph of 1,000 kernels back to back for some seconds. Prints how many ran."""
 
 import sys
 import time
@@ -23,4 +23,4 @@ while time.monotonic() - began < float(sys.argv[1]):
     graph.replay()
     replays += 1
 torch.cuda.synchronize()
-print(replays)
+print(replays * 1000)

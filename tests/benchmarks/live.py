@@ -1,0 +1,43 @@
+"""The whole live path at a chosen rate, with no GPU: the real collector, driven by the stand-in.
+
+    python tests/benchmarks/live.py [KERNELS_A_SECOND [SECONDS]]
+
+It fails if the recording, the Arrow client or the dashboard lacks a kernel. It prints the lag, and the memory of
+streamprof and of the job as the run goes on.
+"""
+
+import asyncio
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from full_rate import MemoryWatch, assert_nothing_is_lost
+from standin.build import build
+from support import ROOT
+
+JOB = """
+import sys, time
+from standin.cuda import Cuda
+rate, seconds = map(float, sys.argv[1:])
+cuda, graphs = Cuda(), round(rate * seconds / 1000)
+input()
+began = time.monotonic()
+for number in range(graphs):
+    time.sleep(max(began + number * 1000 / rate - time.monotonic(), 0))
+    cuda.launch_graph("node", 1000)
+print(graphs * 1000)
+"""
+
+if __name__ == "__main__":
+    rate, seconds = [*sys.argv[1:], *["800000", "20"][len(sys.argv) - 1 :]]
+    standins = build("c++", ROOT / "build/standin")
+    os.environ["LD_LIBRARY_PATH"] = str(standins / "driver")
+    os.environ["STREAMPROF_CUPTI"] = str(standins / "cupti/libcupti.so.13")
+    os.environ["PYTHONPATH"] = str(ROOT / "tests")
+    watch = MemoryWatch(every=float(rate) * float(seconds) / 10)
+    with tempfile.TemporaryDirectory() as folder:
+        job = [sys.executable, "-P", "-c", JOB, rate, seconds]
+        asyncio.run(assert_nothing_is_lost(job, Path(folder) / "a.arrows", watch))
+    print(watch)
