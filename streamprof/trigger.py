@@ -76,7 +76,8 @@ class Trigger:
         while True:
             with anyio.move_on_after(_INTERVAL):
                 await self._mailbox.wait_until_filling()
-            ended, batches = self._mailbox.ended, merge_by_kind(self._mailbox.take_all())
+            ended = self._mailbox.ended
+            batches = await in_thread(merge_by_kind, self._mailbox.take_all())
             await in_thread(self._keep, batches)
             for batch in batches:
                 self._judge(batch)

@@ -46,7 +46,7 @@ class Channel(AsyncIterator[Table]):
     async def __anext__(self) -> Table:
         while True:
             while not self._tables:
-                self._tables = self._parser.parse(await self._receive())[::-1]
+                self._tables = (await self._receive())[::-1]
             table = self._tables.pop()
             if table.name != "done" or not (done := self._requests.pop(next(table.rows())["ticket"], None)):
                 return table
@@ -99,17 +99,17 @@ class Channel(AsyncIterator[Table]):
             for done in self._requests.values():
                 done.set()
 
-    async def _receive(self) -> bytearray:
+    async def _receive(self) -> list[Table]:
         await anyio.wait_readable(self._socket)
         if not self._greeted:
             self._greeted = True
             self._take_enclosure()
         # A socket holds about 200 kB. A thread takes a whole message in one call, so a busy loop gets larger messages
         # and keeps up, where reading on the loop would get 200 kB a turn.
-        message = await anyio.to_thread.run_sync(self._read_message, abandon_on_cancel=True, limiter=self._limiter)
-        if message is None:
+        tables = await anyio.to_thread.run_sync(self._read_message, abandon_on_cancel=True, limiter=self._limiter)
+        if tables is None:
             raise StopAsyncIteration
-        return message
+        return tables
 
     def _take_enclosure(self) -> None:
         """The tally's descriptor comes with the first bytes, which stay to be read."""
@@ -118,13 +118,13 @@ class Channel(AsyncIterator[Table]):
             for _, _, descriptor in self._socket.recvmsg(1, socket.CMSG_LEN(_DESCRIPTOR.size), flags)[1]:
                 (self._tally_file,) = _DESCRIPTOR.unpack(descriptor)
 
-    def _read_message(self) -> bytearray | None:
+    def _read_message(self) -> list[Table] | None:
         if (header := self._read(_LENGTH.size)) is None:
             return None
         (length,) = _LENGTH.unpack(header)
         if length > MAX_MESSAGE_BYTES:
             raise CaptureError(f"a traced process sent a message of {length} bytes, and is no longer traced")
-        return self._read(length)
+        return None if (message := self._read(length)) is None else self._parser.parse(message)
 
     def _read(self, size: int) -> bytearray | None:
         data = bytearray(size)

@@ -1,21 +1,24 @@
 """Batches as messages that each decode alone."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
 from streamprof.model.events import Event
 
-if TYPE_CHECKING:
-    import pyarrow
+MOST_ROWS = 32_768
+
+# Compressing costs by the column, and fewer rows than this are small as they are.
+_WORTH_COMPRESSING = 64
 
 
-def to_arrow_message(rows: "pyarrow.RecordBatch", metadata: dict[str, str], *, compress: bool = False) -> bytes:
+def to_arrow_message(batch: Batch[Event], metadata: dict[str, str]) -> bytes:
     import pyarrow as pa
 
-    sink, table = pa.BufferOutputStream(), rows.replace_schema_metadata(metadata)
-    options = pa.ipc.IpcWriteOptions(compression="zstd" if compress else None, use_threads=False)
+    sink, table = pa.BufferOutputStream(), batch.to_arrow().replace_schema_metadata(metadata)
+    options = pa.ipc.IpcWriteOptions(
+        compression="zstd" if len(batch) >= _WORTH_COMPRESSING else None, use_threads=False
+    )
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write_batch(table)
     return bytes(sink.getvalue())

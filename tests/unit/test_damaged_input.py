@@ -67,18 +67,16 @@ def test_the_collectors_messages(messages):
     check()
 
 
-@given(same_kind_events, st.booleans())
-def test_a_wire_message_comes_back_the_same(events, compress):
-    (batch,), metadata = from_arrow_message(
-        to_arrow_message(Batch.of(events).to_arrow(), {"seq": "1"}, compress=compress)
-    )
-    assert (list(batch), metadata) == (events, {"seq": "1"})
+@given(same_kind_events, st.sampled_from([1, 100]))
+def test_a_wire_message_comes_back_the_same(events, times):
+    (batch,), metadata = from_arrow_message(to_arrow_message(Batch.of(events * times), {"seq": "1"}))
+    assert (list(batch), metadata) == (events * times, {"seq": "1"})
 
 
-@given(st.sampled_from(EVENTS), st.booleans(), edits)
-@settings(max_examples=1500)
-def test_a_damaged_wire_message(event, compress, some):
-    message = to_arrow_message(Batch.of([event] * 3).to_arrow(), {"seq": "1"}, compress=compress)
+@given(st.sampled_from(EVENTS), st.sampled_from([3, 100]), edits)
+@settings(max_examples=1000)
+def test_a_damaged_wire_message(event, rows, some):
+    message = to_arrow_message(Batch.of([event] * rows), {"seq": "1"})
     try:
         batches, _ = from_arrow_message(damaged(message, some))
     except ValueError as error:

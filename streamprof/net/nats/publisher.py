@@ -17,6 +17,7 @@ from nats.js.errors import NotFoundError
 from streamprof.analysis.report import Report
 from streamprof.analyzer import WindowStream
 from streamprof.hub.hub import Hub
+from streamprof.hub.threads import in_thread
 from streamprof.model.batch import Batch, merge_by_kind
 from streamprof.model.columns import Array
 from streamprof.model.errors import ConnectError, StreamprofError
@@ -25,11 +26,10 @@ from streamprof.model.filters import Filter
 from streamprof.model.source import Source
 from streamprof.net.backoff import pauses
 from streamprof.net.nats.broker import FAILURES, NODE, PROTOCOL, ROOT, Beat, Broker, check_job, flush, hang_up, token
-from streamprof.net.wire import fitted, to_arrow_message
+from streamprof.net.wire import MOST_ROWS, fitted, to_arrow_message
 
 _BUFFER = 1_000_000
 _INTERVAL = 0.1
-_ROWS = 32_768
 _HELD_BEATS = 10_000
 _HEADER_ROOM = 512
 # How long a job that has ended waits for the broker, in seconds.
@@ -152,7 +152,7 @@ class Publisher:
                     str(process.pid),
                     Beat(0, self._sender, 0, msgspec.structs.replace(process, host=self._host)),
                 )
-            self._unsent += merge_by_kind(self._mailbox.take_all())
+            self._unsent += await in_thread(merge_by_kind, self._mailbox.take_all())
             while self._unsent:
                 await self._send_events(client, self._unsent.popleft())
             while self._beats:
@@ -182,9 +182,9 @@ class Publisher:
 
             def one(rows: Array) -> bytes:
                 metadata = {"protocol": PROTOCOL, "sender": self._sender, "before": str(before + weights[rows[0]])}
-                return to_arrow_message(part.select(rows).to_arrow(), metadata, compress=True)
+                return to_arrow_message(part.select(rows), metadata)
 
-            return list(fitted(np.arange(len(part)), _ROWS, client.max_payload - _HEADER_ROOM, one))
+            return list(fitted(np.arange(len(part)), MOST_ROWS, client.max_payload - _HEADER_ROOM, one))
 
         for owner, before, part in parts:
             for message in await anyio.to_thread.run_sync(encode, before, part):

@@ -1,0 +1,74 @@
+"""Turns the log's batches into messages for a client."""
+
+from collections.abc import Hashable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamprof.model.batch import Batch
+from streamprof.model.columns import Array
+from streamprof.model.events import Event, Loss
+from streamprof.model.filters import Filter
+from streamprof.net.stream import frames
+from streamprof.net.stream.log import Entry
+from streamprof.net.stream.request import Selection
+from streamprof.net.wire import MOST_ROWS, fitted, to_arrow_message
+
+# Many websocket clients refuse a message over 1 MiB unless told otherwise.
+MESSAGE_BYTES = 1_000_000
+
+_JSON_ROWS = 1000
+_KEPT_BYTES = 8_000_000
+
+
+class View(NamedTuple):
+    """What a client sees. Clients with the same `key` get the same message for the same span of the stream."""
+
+    filter: Filter
+    origin_ns: int
+    key: bytes
+
+    @staticmethod
+    def of(selection: Selection, origin_ns: int) -> "View":
+        fields = [getattr(selection, name) for name in Selection.__struct_fields__]
+        return View(selection.filter(), origin_ns, msgspec.json.encode([origin_ns, *fields]))
+
+
+class Encoder:
+    """For one format, and one thread at a time. It keeps its latest messages, so that clients share the work."""
+
+    def __init__(self, *, as_json: bool) -> None:
+        self._as_json = as_json
+        self._kept: dict[Hashable, bytes] = {}
+        self._bytes = 0
+
+    def messages(self, view: View, entry: Entry, after: int) -> Iterator[bytes]:
+        """For the events that come after a place in the stream."""
+        before, batch = entry
+        seqs = before + (np.cumsum(batch["count"]) if batch.type is Loss else np.arange(1, len(batch) + 1))
+
+        @cache
+        def shifted() -> Batch[Event]:
+            return batch.shifted(-view.origin_ns) if view.origin_ns else batch
+
+        def message(rows: Array) -> bytes:
+            if (key := (view.key, seqs[rows[0]], last := int(seqs[rows[-1]]))) in self._kept:
+                return self._kept[key]
+            return self._keep(key, self._encode(shifted() if len(rows) == len(batch) else shifted().select(rows), last))
+
+        rows = np.flatnonzero(view.filter.mask(batch) & (seqs > after))
+        return fitted(rows, _JSON_ROWS if self._as_json else MOST_ROWS, MESSAGE_BYTES, message)
+
+    def _encode(self, batch: Batch[Event], seq: int) -> bytes:
+        if self._as_json:
+            return msgspec.json.encode(frames.Events(seq, list(batch)))
+        return to_arrow_message(batch, {"seq": str(seq)})
+
+    def _keep(self, key: Hashable, message: bytes) -> bytes:
+        self._kept[key] = message
+        self._bytes += len(message)
+        while self._bytes > _KEPT_BYTES:
+            self._bytes -= len(self._kept.pop(next(iter(self._kept))))
+        return message
