@@ -69,7 +69,14 @@ class WindowStream(AsyncIterator[Report]):
     """What `prof.windows()` returns. Dropping it frees it."""
 
     def __init__(
-        self, hub: Hub, source: Source, seconds: float, patience: float = 1.5, filter: Filter | None = None
+        self,
+        hub: Hub,
+        source: Source,
+        seconds: float,
+        patience: float = 1.5,
+        filter: Filter | None = None,
+        *,
+        brief: bool = False,
     ) -> None:
         if not 0.001 <= seconds <= 86_400:
             raise ValueError(f"a window must last from 0.001 to 86,400 seconds, not {seconds}")
@@ -77,7 +84,7 @@ class WindowStream(AsyncIterator[Report]):
         self._source = source
         self._length = round(seconds * 1e9)
         self._patience = patience
-        self._windows = Windows(self._length)
+        self._windows = Windows(self._length, brief=brief)
         self._closed: deque[Report] = deque()
         self._ended = False
         self._mailbox = hub.subscribe(filter or Filter(), _BUFFER, stage="windows")

@@ -24,8 +24,10 @@ class Analysis:
     where it ends. So adjacent spans add up to the whole.
     """
 
-    def __init__(self, span: tuple[int, int] | None = None) -> None:
+    def __init__(self, span: tuple[int, int] | None = None, *, brief: bool = False) -> None:
+        """A brief one, of a span, leaves out GPU work's tables and the causes of idle time, which cost the most."""
         self.span = span
+        self._brief = brief
         self.tables = Tables()
         self.devices = Devices()
         self._idle = IdleAnalysis(span)
@@ -47,7 +49,8 @@ class Analysis:
             self._untimed += len(batch) - int(timed.sum())
         if len(batch := batch.where(timed)) and batch.type is not Pending:
             # What lies outside the span still says why the gaps at its edges are there.
-            self._idle.add(batch)
+            if not self._brief:
+                self._idle.add(batch)
             if issubclass(batch.type, GpuWork):
                 self._add_work(batch)
             elif batch.type is Pause:
@@ -106,7 +109,8 @@ class Analysis:
             starts, ends = np.maximum(batch["start_ns"], since), np.minimum(batch["end_ns"], until)
             counted = batch["start_ns"] >= since
             self._count(batch, int(counted.sum()), int((ends - starts).sum()))
-            self.tables.add(batch, spent=ends - starts, counted=counted)
+            if not self._brief:
+                self.tables.add(batch, spent=ends - starts, counted=counted)
             self.devices.add_work(batch, starts, ends)
 
     def _add_whole(self, batch: Batch[Event]) -> None:

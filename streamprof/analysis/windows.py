@@ -17,7 +17,8 @@ _MAX_EMPTY = 1000
 class Windows:
     """Windows are aligned to the epoch. Events wait here until their window is closed."""
 
-    def __init__(self, length_ns: int) -> None:
+    def __init__(self, length_ns: int, *, brief: bool = False) -> None:
+        self._brief = brief
         self._length = length_ns
         self.next_start: int | None = None
         self._waiting: list[tuple[int, int, Batch[Event]]] = []
@@ -83,7 +84,7 @@ class Windows:
         since = self.next_start or 0
         until = self.next_start = since + self._length
         self._closed_any = True
-        analysis = Analysis((since, until))
+        analysis = Analysis((since, until), brief=self._brief)
         if self._processes:
             analysis.add(Batch.of(list(self._processes.values())))
         self._pauses = [batch for batch in self._pauses if batch["end_ns"].max() > since]

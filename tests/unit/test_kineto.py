@@ -136,6 +136,12 @@ async def test_a_trace_reads_the_same_however_it_was_saved_or_sliced(tmp_path, m
     assert report.devices[0].name == "A"
 
 
+async def test_events_of_an_unknown_category_are_not_left_out_in_silence(tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps([event(cat, "k", 1, 1) for cat in ("kernel", "kernal", "Trace")]))
+    (note,) = (await report_on(tmp_path / "t.json")).notes
+    assert note.endswith("left out: 1 of 'kernal'")
+
+
 async def test_a_bare_array_and_names_that_are_not_utf8(tmp_path):
     (tmp_path / "t.json").write_bytes(json.dumps([event("Kernel", "a?b", 1, 1)]).encode().replace(b"?", b"\xff"))
     assert [kernel.name for kernel in await read_all(tmp_path / "t.json", Kernel)] == ["a\ufffdb"]

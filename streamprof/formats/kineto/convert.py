@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -32,6 +32,9 @@ _CATEGORIES: dict[str, tuple[type[Event], dict[str, str]]] = {
     **dict.fromkeys(("cpu_op", "operator"), (Range, {"form": "operator"})),
     "python_function": (Range, {"form": "operator", "domain": "python"}),
 }
+# The profiler's own spans, and its copies of annotations on the GPU's side.
+_NOT_NEEDED = ("trace", "overhead", "gpu_user_annotation")
+_MOST_UNKNOWN = 5
 _SYNC_NAMES = {
     "Stream Sync": "stream",
     "Context Sync": "context",
@@ -47,8 +50,11 @@ _decode_numbers = msgspec.json.Decoder(list[int | float]).decode
 _decode_own = msgspec.json.Decoder(reduce(or_, KINDS.values())).decode
 
 
-def to_batches(events: Sequence[TraceEvent]) -> Iterator[tuple[Batch[Event], bool]]:
-    """Each batch, and whether it is from one of our own exports, and so complete but for the base of its times."""
+def to_batches(events: Sequence[TraceEvent], unknown: Counter[str]) -> Iterator[tuple[Batch[Event], bool]]:
+    """Each batch, and whether it is from one of our own exports, and so complete but for the base of its times.
+
+    `unknown` counts the events that are skipped for their category.
+    """
     groups: defaultdict[str | None, list[TraceEvent]] = defaultdict(list)
     own: defaultdict[type[Event], list[tuple[TraceEvent, Event]]] = defaultdict(list)
     for event in events:
@@ -65,6 +71,8 @@ def to_batches(events: Sequence[TraceEvent]) -> Iterator[tuple[Batch[Event], boo
             kind, constants = known
             columns = _span(group)
             yield Batch(kind, len(group), columns | constants | _particulars(kind, group, columns["name"])), False
+        elif category and category.lower() not in _NOT_NEEDED:
+            unknown[category if category in unknown or len(unknown) < _MOST_UNKNOWN else "others"] += len(group)
 
 
 def _exactly(text: Raw, otherwise: int) -> int:

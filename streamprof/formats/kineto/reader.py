@@ -10,6 +10,7 @@ import os
 import pickle
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,6 +87,7 @@ class KinetoReader(Reader):
 
     def _parse(self) -> Iterator[tuple[Batch[Event], bool]]:
         waiting: dict[bool, list[Batch[Event]]] = {False: [], True: []}
+        unknown = Counter[str]()
 
         def release(is_own: bool) -> Iterator[tuple[Batch[Event], bool]]:
             yield from ((batch, is_own) for batch in merge_by_kind(waiting[is_own]))
@@ -99,7 +101,7 @@ class KinetoReader(Reader):
                     stream = DocumentStream(text)
                     for events in stream:
                         self.bytes_read = file.tell()
-                        for batch, is_own in to_batches(events):
+                        for batch, is_own in to_batches(events, unknown):
                             waiting[is_own].append(batch)
                             if sum(map(len, waiting[is_own])) >= _BATCH_ROWS:
                                 yield from release(is_own)
@@ -110,6 +112,9 @@ class KinetoReader(Reader):
             raise RecordingError(f"{self.path} is cut off: its gzip stream does not end. Copy it again.") from None
         except (OSError, zlib.error, msgspec.DecodeError) as error:
             raise RecordingError(f"cannot read {self.path}: {error}") from error
+        if unknown:
+            listed = ", ".join(f"{count:,} of {category[:40]!r}" for category, count in unknown.most_common())
+            self.warnings.append(f"{self.path} has events of unknown categories, which are left out: {listed}")
         yield from release(False)
         yield from release(True)
 

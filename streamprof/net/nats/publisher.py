@@ -21,7 +21,7 @@ from streamprof.hub.threads import in_thread
 from streamprof.model.batch import Batch, merge_by_kind
 from streamprof.model.columns import Array
 from streamprof.model.errors import ConnectError, StreamprofError
-from streamprof.model.events import Event, Loss, Process, Summary
+from streamprof.model.events import Event, GpuWork, Loss, Pause, Pending, Process, Summary
 from streamprof.model.filters import Filter
 from streamprof.model.source import Source
 from streamprof.net.backoff import pauses
@@ -62,7 +62,7 @@ class Publisher:
         self._hub = hub
         self._sender = secrets.token_hex(8)
         self._mailbox = hub.subscribe(_ChosenRanks(hub, ranks), _BUFFER, stage="broker")
-        self._windows = WindowStream(hub, source, 1.0)
+        self._windows = WindowStream(hub, source, 1.0, filter=Filter(GpuWork, Pending, Pause, Process), brief=True)
         self._published = Counter[str]()
         self._beats: deque[tuple[str, Beat]] = deque(maxlen=_HELD_BEATS)
         self._unsent: deque[Batch[Event]] = deque()
