@@ -9,6 +9,7 @@ import anyio
 from streamprof.analysis.report import Report
 from streamprof.analysis.rules import Predicate
 from streamprof.analyzer import Analyzer, WindowStream
+from streamprof.capture.inprocess import ThisProcess
 from streamprof.capture.launcher import Launcher
 from streamprof.formats.sources import FileSource
 from streamprof.hub.handler import Handler
@@ -165,7 +166,7 @@ class Profiler:
         self._require_open()
         if self._source.reads(path):
             raise RecordingError(f"cannot record to {path}, which is being read. Choose another name.")
-        recorder = Recorder(self._hub)
+        recorder = Recorder(self._hub, inside_program=isinstance(self._source, ThisProcess))
         await recorder.create(path, overwrite, max_bytes)
         self._recorders.append(recorder)
         self._tasks.spawn(recorder.run)

@@ -19,10 +19,13 @@ if TYPE_CHECKING:
 _BUFFER = 2_000_000
 # Longer would make smaller files; this is the most that a killed recorder loses.
 _INTERVAL = 0.25
+# A recorder inside the program dies with it, and must by then have written all but the last tenth of a second.
+_INTERVAL_INSIDE = 0.06
 
 
 class Recorder:
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: Hub, *, inside_program: bool) -> None:
+        self._interval = _INTERVAL_INSIDE if inside_program else _INTERVAL
         self._hub = hub
         self._mailbox = hub.subscribe(Filter(), _BUFFER, stage="recording")
         self._unwritten = 0
@@ -50,7 +53,7 @@ class Recorder:
         """Writes until the stream ends. After a failed write it only counts, and the job goes on."""
         batches = []
         try:
-            while batches := await self._hub.gather(self._mailbox, _INTERVAL):
+            while batches := await self._hub.gather(self._mailbox, self._interval):
                 await anyio.to_thread.run_sync(self._writer.write, batches)
             await anyio.to_thread.run_sync(self._writer.close)
         except OSError as error:
@@ -62,7 +65,7 @@ class Recorder:
             self._writer.abandon()
         while batches:
             self._unwritten += sum(len(batch) for batch in batches if batch.type is not Loss)
-            batches = await self._hub.gather(self._mailbox, _INTERVAL)
+            batches = await self._hub.gather(self._mailbox, self._interval)
 
 
 async def export(hub: Hub, source: Source, filter: Filter, path: str, overwrite: bool) -> list[str]:

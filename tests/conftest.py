@@ -5,7 +5,7 @@ import textwrap
 
 import hypothesis
 import pytest
-from standin.build import build
+from standin.build import build, environment
 from standin.cuda import Cuda
 from support import ROOT, require_program
 
@@ -29,9 +29,8 @@ def cuda(standins, monkeypatch):
     driver, cupti = standins / "driver/libcuda.so.1", standins / "cupti/libcupti.so.13"
     gpu = Cuda(driver)
     ctypes.CDLL(str(cupti))
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.parent))
-    monkeypatch.setenv("STREAMPROF_CUPTI", str(cupti))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    for name, value in environment(standins).items():
+        monkeypatch.setenv(name, value)
     for name in ("STREAMPROF_TOKEN", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
     return gpu

@@ -27,13 +27,14 @@ TRAIN, DECODE = ROOT / "tests/data/train.arrows", ROOT / "tests/data/decode.arro
 STREAMPROF = [sys.executable, "-P", "-m", "streamprof"]
 
 
+def missing(name):
+    """Without a system program the test is skipped, but fails in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
 def require_program(*names):
-    """The path of the first that is installed. Without one the test is skipped, but fails in CI."""
-    for name in names:
-        if path := shutil.which(name):
-            return path
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
-    return None
+    """The path of the first that is installed."""
+    return next(filter(None, map(shutil.which, names)), None) or missing(names[0])
 
 
 @dataclass
@@ -164,6 +165,12 @@ def usage(pid):
     return (int(fields[11]) + int(fields[12])) / 100, int(fields[21]) * 4096 / 1e6
 
 
+def printed(command):
+    """The JSON on a program's last line."""
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=100)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
 def cli(*arguments, **options):
     """Runs a `streamprof` command to its end."""
     return subprocess.run([*STREAMPROF, *map(str, arguments)], capture_output=True, text=True, timeout=100, **options)
@@ -228,6 +235,16 @@ class Conversation:
     def end(self):
         self._ours.close()
 
+
+# Statements that end a program, inside a task that then waits.
+ENDINGS = [
+    "raise ValueError",
+    "sys.exit(3)",
+    "os._exit(4)",
+    "os.execvp('sh', ['sh', '-c', 'exit 5'])",
+    *(f"os.kill(os.getpid(), signal.{name})" for name in ("SIGINT", "SIGTERM", "SIGKILL")),
+    "asyncio.current_task().cancel()",
+]
 
 # For `program`: it evaluates each line of its input.
 OBEDIENT = """

@@ -103,6 +103,8 @@ async def run_program(
                 await serving.start(profiler)
             if sinks:
                 await sinks.attach(profiler)
+            if options.get("paused"):
+                say("tracing is paused. Resume it from the dashboard, or with `streamprof resume ADDRESS`.")
             await profiler.start()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(relay.run, profiler)

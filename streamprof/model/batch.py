@@ -30,7 +30,7 @@ E_co = TypeVar("E_co", bound=Event, covariant=True)
 
 # Events are built this many at a time, so that iterating a large batch neither stalls the loop nor fills memory.
 _BUILD_ROWS = 2048
-_TIMES = ("start_ns", "end_ns", "launch_ns", "gpu_start_ns", "gpu_end_ns")
+_TIMES = ("start_ns", "end_ns", "launch_ns", "gpu_start_ns", "gpu_end_ns", "paused_since_ns")
 
 
 class Texts(NamedTuple):

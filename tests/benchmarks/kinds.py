@@ -30,6 +30,9 @@ CHOICES = {
     "the defaults and `enter_exit`": {"enter_exit": True},
     "the defaults and all calls": {"calls": "all"},
     "the defaults and `metrics`": {"metrics": True},
+    "nothing, dormant": {"paused": True},
+    "nothing, after a pause": {"pause": True},
+    "nothing, after a pause with `detach`": {"pause": True, "detach": True},
 }
 
 
@@ -52,14 +55,17 @@ def best_times(steps):
 
 
 def measure(title):
-    async def traced():
-        async with streamprof.profile(**CHOICES[title]):
+    async def traced(*, pause=False, **options):
+        async with streamprof.profile(**options) as profiler:
+            if pause:
+                best_times(steps)
+                await profiler.pause()
             return best_times(steps)
 
     steps = {name: make() for name, make in WORKLOADS.items()}
     for step in steps.values():
         step()
-    (before, idle_range), (after, traced_range) = best_times(steps), asyncio.run(traced())
+    (before, idle_range), (after, traced_range) = best_times(steps), asyncio.run(traced(**CHOICES[title]))
     print(f"| {title} |", " | ".join(f"{after[name] / before[name]:.2f}" for name in steps), "|", flush=True)
     if title == "the defaults":
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; untraced steps in seconds: {before}")

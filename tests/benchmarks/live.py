@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from full_rate import MemoryWatch, assert_nothing_is_lost
-from standin.build import build
+from standin.build import build, environment
 from support import ROOT
 
 JOB = """
@@ -32,10 +32,7 @@ print(graphs * 1000)
 
 if __name__ == "__main__":
     rate, seconds = [*sys.argv[1:], *["800000", "20"][len(sys.argv) - 1 :]]
-    standins = build("c++", ROOT / "build/standin")
-    os.environ["LD_LIBRARY_PATH"] = str(standins / "driver")
-    os.environ["STREAMPROF_CUPTI"] = str(standins / "cupti/libcupti.so.13")
-    os.environ["PYTHONPATH"] = str(ROOT / "tests")
+    os.environ |= environment(build("c++", ROOT / "build/standin"))
     watch = MemoryWatch(every=float(rate) * float(seconds) / 10)
     with tempfile.TemporaryDirectory() as folder:
         job = [sys.executable, "-P", "-c", JOB, rate, seconds]

@@ -80,7 +80,7 @@ async def test_a_long_kernel_and_short_ones_beside_it_keep_their_times(cpp):
     run = await trace(cpp, "long_beside_short")
     run.assert_whole()
     (long,) = run.of(Kernel, "spin")
-    assert 1.49e9 < long.duration_ns < 1.51e9
+    assert 2.99e9 < long.duration_ns < 3.01e9
     assert len(run.of(Kernel, "tick")) == 1000
 
 

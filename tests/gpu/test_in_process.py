@@ -1,14 +1,9 @@
-import json
 import subprocess
 from collections import Counter
 from statistics import median
 
 import pytest
-
-
-def printed(command):
-    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=100)
-    return json.loads(done.stdout.splitlines()[-1])
+from support import printed
 
 
 @pytest.fixture(scope="module")

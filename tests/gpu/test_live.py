@@ -42,7 +42,7 @@ async def test_clients_see_a_training_job_while_it_runs(python):
 
 
 async def test_twenty_seconds_of_graph_replays_lose_nothing(python, tmp_path):
-    assert await assert_nothing_is_lost(python("graph_replays", 20), tmp_path / "replays.arrows") > 10_000_000
+    assert await assert_nothing_is_lost(python("graph_replays", 20, "inf"), tmp_path / "replays.arrows") > 10_000_000
 
 
 async def test_torchrun_gives_one_stream_with_both_ranks(python):

@@ -67,6 +67,15 @@ def build(compiler, parent, *flags):
     return folder
 
 
+def environment(folder):
+    """What gives a new process the stand-ins that `build` made."""
+    return {
+        "LD_LIBRARY_PATH": str(folder / "driver"),
+        "STREAMPROF_CUPTI": str(folder / "cupti/libcupti.so.13"),
+        "PYTHONPATH": str(HERE.parent),
+    }
+
+
 def build_collector(compiler, parent, *flags):
     """The real collector, with other flags than the package's. Returns the library's path."""
     sources = sorted(NATIVE.glob("*.cpp"))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamprof
-from streamprof import ApiCall, Batch, Kernel, Loss, Memcpy, Memory, Pending, Range
+from streamprof import ApiCall, Batch, Gpu, Kernel, Loss, Memcpy, Memory, Pause, Pending, Process, Range
 from streamprof.analysis import idle, intervals
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.intervals import IntervalSet
@@ -236,3 +236,20 @@ def test_shortened_names_show_where_they_differ():
     names = fit([long.format("Add"), long.format("Mul"), "f(int)", "f(float)"], 36)
     assert max(map(len, names)) <= 36
     assert ("Add" in names[0], "Mul" in names[1], names[2:]) == (True, True, ["f(int)", "f(float)"])
+
+
+@given(split_events, st.lists(spans, min_size=1, max_size=3), st.booleans())
+def test_paused_time_is_never_idle_time_in_the_whole_or_in_windows(groups, pauses, pauses_first):
+    marks = [Pause("paused", *span) for span in pauses]
+    groups = [marks, *groups] if pauses_first else [*groups, marks]
+    windows = Windows(16)
+    for batch in itertools.chain.from_iterable(map(batches, groups)):
+        windows.add(batch)
+    windows.add(Batch.of([Process(gpus=(Gpu(0, "x", ""), Gpu(1, "y", "")))]))
+    parts = [device for window in windows.close_all() for device in window.devices]
+    for device in report(*groups).devices:
+        busy = ticks(e for group in groups for e in group if e.timed and getattr(e, "gpu", "") == device.gpu)
+        others = set(range(device.start_ns, device.start_ns + device.span_ns)) - busy
+        assert (device.paused_ns, device.idle_ns) == (len(others & ticks(marks)), len(others - ticks(marks)))
+        assert sum(cause.total_ns for cause in device.idle_causes) == device.idle_ns
+        assert sum(part.paused_ns for part in parts if part.gpu == device.gpu) >= device.paused_ns

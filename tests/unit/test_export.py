@@ -16,9 +16,20 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 from strategies import any_event
-from support import STREAMPROF, TRAIN, cli, exported, read_all, report_on, shared, write_recording
+from support import (
+    STREAMPROF,
+    TRAIN,
+    cli,
+    exported,
+    missing,
+    read_all,
+    report_on,
+    require_program,
+    shared,
+    write_recording,
+)
 
-from streamprof import GpuWork, Kernel, Loss, RecordingError
+from streamprof import GpuWork, Kernel, Loss, Memcpy, RecordingError
 
 EPOCH = 1_700_000_000_000_000_000
 
@@ -141,3 +152,35 @@ async def test_a_failed_export_leaves_no_half_file_and_harms_nothing(tmp_path):
         (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
         assert "File too large" in line
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+async def test_a_french_locale_zero_durations_and_raw_bytes_give_strict_exact_json(program, tmp_path, monkeypatch):
+    if subprocess.run(
+        [require_program("localedef"), "-i", "fr_FR", "-f", "UTF-8", tmp_path / "fr_FR.UTF-8"]
+    ).returncode:
+        missing("locales")
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    job = program(r"""
+        import asyncio, locale, streamprof
+        locale.setlocale(locale.LC_ALL, "fr_FR.UTF-8")
+        assert locale.str(0.5) == "0,5"
+
+        async def main():
+            with streamprof.capture(record="live.arrows", flush_interval=0.0125):
+                Cuda().launch(b'\xff"\\<b>\x1b[2J' + b"x" * 5000, ns=200)
+            async with streamprof.open("live.arrows", "copy.arrows") as files:
+                await files.export("a.json")
+
+        asyncio.run(main())
+        """)
+    write_recording(tmp_path / "copy.arrows", [Memcpy("instant", EPOCH, EPOCH, bytes=8, direction="HtoD")])
+    subprocess.run(job, cwd=tmp_path, check=True)
+
+    def strictly(text):
+        return json.loads(text, parse_constant=pytest.fail)
+
+    (kernel,) = await read_all(tmp_path / "live.arrows", Kernel)
+    assert (kernel.name, kernel.duration_ns) == ('\\xff"\\<b>\x1b[2J' + "x" * 5000, 200)
+    assert {kernel.name, "instant"} < {e["name"] for e in strictly((tmp_path / "a.json").read_bytes())["traceEvents"]}
+    assert await read_all(tmp_path / "a.json", Kernel) == [kernel]
+    assert strictly(cli("report", tmp_path / "a.json", "--json").stdout)["copies"][0]["bytes_per_second"] == 0

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
+from strategies import same_kind_events
 from support import ask, view_url
 from websockets.asyncio.client import connect
 
@@ -10,6 +12,7 @@ from streamprof import ApiCall, Batch, Kernel, Range
 from streamprof.formats.recording_writer import create_recording
 from streamprof.hub import history as history_module
 from streamprof.hub.history import History
+from streamprof.hub.leaf import Leaf
 from streamprof.hub.marks import CALLS, RANGES, STREAM
 
 EPOCH = 1_700_000_000_000_000_000
@@ -94,3 +97,9 @@ async def test_older_spans_are_read_from_the_recording(tmp_path, recorded):
         assert (figures["counts"]["kernel"], details["fields"]["correlation_id"]) == (100, "160005")
     else:
         assert "no longer in memory" in figures
+
+
+@given(same_kind_events)
+def test_a_packed_leaf_gives_every_field_back(events):
+    timed = [replace(event, start_ns=5 + number, end_ns=2**62) for number, event in enumerate(events)]
+    assert [event for batch in Leaf([Batch.of(timed)], pack=True).batches() for event in batch] == timed

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from strategies import same_kind_events
 
 from streamprof import ApiCall, Batch, Gpu, GpuWork, Kernel, Loss, Memcpy, Process
+from streamprof.model import columns
 from streamprof.model.batch import merge_by_kind
 from streamprof.model.filters import Filter
 
@@ -99,3 +100,22 @@ def test_losses_pass_only_when_asked_for():
 def test_a_bad_filter_names_the_fix(kinds, conditions, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Filter(*kinds, **conditions)
+
+
+@given(
+    st.lists(st.tuples(*[st.sampled_from([0, 1, 7, 2**40, -(2**63), 2**63 - 1]) | st.integers(-9, 9)] * 3), min_size=1)
+)
+def test_distinct_rows_whatever_their_size_and_however_their_hashes_collide(rows):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(columns, "_SLOT_BITS", 2)
+        codes, distinct = columns.distinct_rows([columns.squeezed(column) for column in np.array(rows, np.int64).T])
+    assert ([distinct[code] for code in codes], len(distinct)) == (rows, len(set(rows)))
+
+
+@given(same_kind_events)
+def test_a_column_of_one_value_takes_no_room_and_changes_nothing(events):
+    repeated = Batch.of(events[:1] * 10_000).squeezed()
+    assert Batch.concat([repeated, repeated]).select(slice(5, None)).nbytes < 10_000
+    mixed = Batch.concat([repeated.select(slice(2)), Batch.of(events).squeezed()])
+    assert list(mixed) == events[:1] * 2 + events
+    assert mixed.to_arrow() == Batch.of(list(mixed)).to_arrow()

@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from support import OBEDIENT, Conversation, ask, cli, command, read_all, report_on, trace, view_url
+from support import ENDINGS, OBEDIENT, Conversation, ask, cli, command, read_all, report_on, trace, view_url
 from websockets.asyncio.client import connect
 
 import streamprof
@@ -75,16 +75,6 @@ async def test_what_a_killed_program_had_queued_is_counted(program):
     assert [loss.name for batch in batches if batch.type is Loss for loss in batch] == ["exit"]
 
 
-ENDINGS = [
-    "raise ValueError",
-    "sys.exit(3)",
-    "os._exit(4)",
-    "os.execvp('sh', ['sh', '-c', 'exit 5'])",
-    *(f"os.kill(os.getpid(), signal.{name}); time.sleep(9)" for name in ("SIGINT", "SIGTERM", "SIGKILL")),
-    "asyncio.current_task().cancel(); await asyncio.sleep(9)",
-]
-
-
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("inside", [False, True], ids=["run", "profile"])
 async def test_every_ending_keeps_its_status_and_leaves_a_recording_that_opens(program, tmp_path, ending, inside):
@@ -98,7 +88,8 @@ async def test_every_ending_keeps_its_status_and_leaves_a_recording_that_opens(p
                     await profiler.record(sys.argv[1])
                 Cuda().launch(count=50)
                 await asyncio.sleep(0.5)
-                {ending.replace("time.sleep", "await asyncio.sleep")}
+                {ending}
+                await asyncio.sleep(9)
 
         asyncio.run(main())
         """)

@@ -1,7 +1,7 @@
 """The collector under ASan, UBSan and TSan, against a CUPTI that misbehaves as the real one may."""
 
 import pytest
-from standin.build import build, build_collector
+from standin.build import build, build_collector, environment
 from support import ROOT, Conversation, require_program, trace
 
 import streamprof
@@ -18,18 +18,22 @@ def sanitized(request, tmp_path_factory):
     collector = build_collector(compiler, ROOT / "build/collector", *flags)
     # Looking into a buffer that CUPTI may be writing is a race by design: pending.cpp says what makes it safe.
     (allowed := tmp_path_factory.mktemp("tsan") / "allowed").write_text("race:describe_pending\n")
-    environment = {
+    variables = environment(folder) | {
         "CUDA_INJECTION64_PATH": collector,
         "NVTX_INJECTION64_PATH": collector,
-        "LD_LIBRARY_PATH": folder / "driver",
-        "STREAMPROF_CUPTI": folder / "cupti/libcupti.so.13",
         "TSAN_OPTIONS": f"halt_on_error=1:suppressions={allowed}",
         # The stand-in forgets overhead records that nobody asked for.
         "LSAN_OPTIONS": f"suppressions={allowed.with_name('leaks')}:print_suppressions=0",
     }
     allowed.with_name("leaks").write_text("leak:standin_overhead\n")
     # The sanitizers of older compilers cannot map their memory under a newer kernel's address randomisation.
-    return ["setarch", "-R", "env", *(f"{name}={value}" for name, value in environment.items()), folder / "stress"]
+    return [
+        require_program("setarch"),
+        "-R",
+        "env",
+        *(f"{name}={value}" for name, value in variables.items()),
+        folder / "stress",
+    ]
 
 
 @pytest.mark.timeout(600)

@@ -1,4 +1,7 @@
-"""After a line of input, replays a graph of 1,000 kernels back to back for some seconds. Prints how many ran."""
+"""After a line of input, replays a graph of 1,000 kernels back to back. Prints how many kernels ran.
+
+The arguments limit the seconds, and the replays.
+"""
 
 import sys
 import time
@@ -19,7 +22,7 @@ with torch.cuda.graph(graph):
 input()
 replays = 0
 began = time.monotonic()
-while time.monotonic() - began < float(sys.argv[1]):
+while time.monotonic() - began < float(sys.argv[1]) and replays < float(sys.argv[2]):
     graph.replay()
     replays += 1
 torch.cuda.synchronize()

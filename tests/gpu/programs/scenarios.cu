@@ -102,7 +102,7 @@ void long_beside_short() {
   cudaStream_t slow = new_stream(), quick = new_stream();
   // Loading a kernel waits for the device, so both are loaded first.
   tick<<<1, 1, 0, quick>>>();
-  spin<<<1, 1, 0, slow>>>(1'500'000'000);
+  spin<<<1, 1, 0, slow>>>(3'000'000'000);
   for (int i = 1; i < 1000; ++i) {
     tick<<<1, 1, 0, quick>>>();
     usleep(1000);

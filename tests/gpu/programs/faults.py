@@ -1,0 +1,151 @@
+"""Programs that other profilers have hung, crashed or miscounted. The first argument chooses one."""
+
+import asyncio
+import contextlib
+import ctypes
+import json
+import sys
+import threading
+import time
+
+from ticker import Ticker
+
+import streamprof
+
+
+def gil():
+    ticker = Ticker()
+    with streamprof.capture(flush_interval=0.001, device_buffer_bytes=1 << 16) as captured:
+        threads = [
+            threading.Thread(target=ticker.tick, args=[2000], kwargs={"keep_gil": not number}) for number in range(8)
+        ]
+        for step in (threading.Thread.start, threading.Thread.join):
+            list(map(step, threads))
+    return captured.summary().counts["kernel"]
+
+
+def no_context():
+    driver, active = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(-1)
+    driver.cuInit(0)
+    with streamprof.capture(detach=True):
+        time.sleep(0.1)
+    driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(ctypes.c_uint()), ctypes.byref(active))
+    return active.value
+
+
+def cycles(detach):
+    """For each of 200 captures, while other threads launch: the graph kernels expected, and those seen and linked."""
+    import torch
+
+    def load():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            y = torch.zeros(256, device="cuda")
+            while not stop.is_set():
+                for _ in range(20):
+                    y.sin_()
+                stop.wait(0.001)
+
+    def build():
+        # Capturing begins by synchronizing the device, which is the program's own doing.
+        graphs.append(torch.cuda.CUDAGraph())
+        with torch.cuda.graph(graphs[-1], capture_error_mode="thread_local"):
+            for _ in range(10):
+                x.cos_()
+
+    async def capture(turn):
+        async with streamprof.profile(detach=detach == "detach") as profiler:
+            kernels = profiler.events(streamprof.Kernel, name="cos_kernel")
+            if turn == 50:
+                build()
+            for graph in graphs:
+                graph.replay()
+        assert profiler.notices == ()
+        return 10 * len(graphs), sum(kernel.timed and kernel.launch_ns > 0 for kernel in kernels.drain())
+
+    x, graphs, counts, stop = torch.zeros(256, device="cuda").sin_().cos_(), [], [], threading.Event()
+    build()
+    threads = [threading.Thread(target=load, daemon=True) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for turn in range(200):
+        if turn == 100:
+            build()
+        counts.append(asyncio.run(capture(turn)))
+    stop.set()
+    for thread in threads:
+        thread.join()
+    return counts
+
+
+def loaders():
+    import torch
+
+    data = torch.utils.data.TensorDataset(torch.zeros(8, 4))
+    torch.zeros(1, device="cuda")
+    for method in ("fork", "spawn"):
+        for (rows,) in torch.utils.data.DataLoader(data, num_workers=2, multiprocessing_context=method):
+            rows.cuda().sin_()
+    torch.cuda.synchronize()
+
+
+def rival(order):
+    """How many kernels torch.profiler and streamprof each saw, and what streamprof said."""
+    import torch
+
+    def theirs():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+            work()
+        # Under TEARDOWN_CUPTI=1 it lets go on a thread of its own, at some later CUDA call.
+        for _ in range(10):
+            time.sleep(0.02)
+            torch.cuda.synchronize()
+        return sum("sin_kernel" in event.name for event in profiler.events())
+
+    def work():
+        for _ in range(100):
+            x.sin_()
+        torch.cuda.synchronize()
+
+    async def ours(seen=None):
+        async with streamprof.profile() as profiler:
+            kernels = profiler.events(streamprof.Kernel, name="sin_kernel")
+            work()
+            if order == "paused":
+                await profiler.pause()
+            if order in ("paused", "during"):
+                seen = theirs()
+                await profiler.resume()
+            work()
+        return seen, len(kernels.drain()), " ".join(profiler.notices)
+
+    x = torch.zeros(256, device="cuda")
+    seen = theirs() if order == "before" else None
+    try:
+        seen, own, said = asyncio.run(ours(seen))
+    except streamprof.CaptureError as error:
+        return seen, None, str(error)
+    return theirs() if order == "after" else seen, own, said
+
+
+def ending(code, record=None):
+    async def main():
+        async with streamprof.profile() if record else contextlib.nullcontext() as profiler:
+            if profiler:
+                await profiler.record(record)
+            Ticker().tick(50)
+            await asyncio.sleep(0.1)
+            exec(f"import os, signal; {code}")
+            await asyncio.sleep(9)
+
+    asyncio.run(main())
+
+
+def obedient():
+    ticker = Ticker()
+    for line in sys.stdin:
+        ticker.tick(int(line))
+        print("libcupti" in open("/proc/self/maps").read(), flush=True)  # noqa: SIM115
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

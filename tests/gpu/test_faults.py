@@ -1,0 +1,92 @@
+"""The faults that only a real CUPTI can show. docs/safety.md says what must hold."""
+
+import subprocess
+from collections import Counter
+
+import pytest
+from full_rate import MemoryWatch, assert_nothing_is_lost
+from support import ENDINGS, Conversation, cli, printed, read_all, trace
+
+import streamprof
+from streamprof import Kernel
+
+
+def test_eight_threads_with_tiny_buffers_while_one_holds_the_gil(python):
+    assert printed(python("faults", "gil")) == 16_000
+
+
+def test_profiling_creates_no_context(python):
+    assert printed(python("faults", "no_context")) == 0
+
+
+@pytest.mark.parametrize("detach", ["stay", "detach"])
+def test_two_hundred_captures_under_load_with_graphs_built_before_during_and_between(python, detach):
+    expected, seen = zip(*printed(python("faults", "cycles", detach)), strict=True)
+    assert seen == expected
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+async def test_every_ending_keeps_its_status_and_all_but_the_last_tenth_of_a_second(python, tmp_path, ending):
+    job, paths = python("faults", "ending", ending), [tmp_path / "inside.arrows", tmp_path / "outside.arrows"]
+    plain, inside = (subprocess.run(words, capture_output=True).returncode for words in (job, [*job, paths[0]]))
+    outside = cli("run", "--no-serve", "--record", paths[1], *job).returncode
+    assert (inside, outside) == (plain, plain if plain > 0 else 128 - plain)
+    assert [len(await read_all(path, Kernel)) for path in paths] == [50, 50]
+
+
+async def test_data_loaders_by_fork_and_by_spawn(python):
+    run = await trace(*python("faults", "loaders"))
+    run.assert_whole()
+    assert Counter(kernel.pid for kernel in run.of(Kernel, "sin_kernel")) == {run.profiler.pid: 16}
+
+
+@pytest.mark.parametrize("detach", [False, True])
+async def test_a_dormant_job_is_resumed_and_paused(python, detach):
+    with Conversation() as job:
+        async with streamprof.launch(python("faults", "obedient"), **job.stdio, paused=True, detach=detach) as profiler:
+            kernels = profiler.events(Kernel)
+            assert await job.say(7) == "False"
+            for _ in range(20):
+                await profiler.resume()
+                await job.say(100)
+                await profiler.pause()
+                await job.say(7)
+            job.end()
+    ids = {kernel.correlation_id for kernel in kernels.drain() if kernel.timed and kernel.launch_ns}
+    assert (len(ids), profiler.notices) == (2000, ())
+
+
+@pytest.mark.parametrize(
+    ("order", "teardown", "theirs", "ours", "said"),
+    [
+        ("before", "0", 100, None, "TEARDOWN_CUPTI=1"),
+        ("before", "1", 100, 200, ""),
+        ("during", "0", 0, 300, "sees no kernels"),
+        ("paused", "1", 100, 200, ""),
+        ("after", "0", 100, 200, ""),
+    ],
+)
+def test_with_torch_profiler_nobody_is_silently_empty(python, monkeypatch, order, teardown, theirs, ours, said):
+    monkeypatch.setenv("TEARDOWN_CUPTI", teardown)
+    *counts, message = printed(python("faults", "rival", order))
+    assert (counts, bool(message)) == ([theirs, ours], bool(said))
+    assert said in message
+
+
+@pytest.mark.timeout(400)
+async def test_a_hundred_million_kernels_in_flat_memory(python, tmp_path):
+    import pynvml
+
+    def watch(pid, kernels):
+        host(pid, kernels)
+        if len(on_gpu) < len(host.job):
+            on_gpu.append(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used / 1e6)
+
+    pynvml.nvmlInit()
+    host, on_gpu = MemoryWatch(every=10_000_000), []
+    made = await assert_nothing_is_lost(python("graph_replays", "inf", 100_000), tmp_path / "a.arrows", watch)
+    print(f"{host}; of the GPU: {on_gpu}")
+    assert made == 100_000_000
+    # By half-way the history is full.
+    for megabytes in (host.server, host.job, on_gpu):
+        assert max(megabytes[7:]) < 1.15 * max(megabytes[:7])
