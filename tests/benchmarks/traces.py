@@ -2,7 +2,7 @@
 
     python tests/benchmarks/traces.py TRACE.json.gz
 
-The trace is repeated end to end to pass 200 MB.
+The trace is repeated end to end to pass 200 MB and, for streamprof alone, 2 GB.
 Each tool runs in a process of its own, from its start; the best of three counts.
 """
 
@@ -44,16 +44,16 @@ def repeat(text, times, folder):
     return folder
 
 
-def cost(*command):
+def cost(*command, runs=3):
     """Seconds and peak bytes."""
-    runs = []
-    for _ in range(3):
+    costs = []
+    for _ in range(runs):
         began = time.perf_counter()
         # Through GNU time, or the peak would start from this process's.
         timed = ["/usr/bin/time", "-f", "%M", *map(os.fspath, command)]
         done = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
-        runs.append((time.perf_counter() - began, int(done.stderr.split()[-1]) * 1024))
-    return min(runs)
+        costs.append((time.perf_counter() - began, int(done.stderr.split()[-1]) * 1024))
+    return min(costs)
 
 
 if __name__ == "__main__":
@@ -67,3 +67,6 @@ if __name__ == "__main__":
         print(f"HolisticTraceAnalysis {theirs[0]:.1f} s and {theirs[1] / 1e6:.0f} MB")
         print(f"{theirs[0] / ours[0]:.1f}x as fast, in {ours[1] / theirs[1]:.2f} of the memory")
         print(f"ten times the events take {ours[0] / cost(*STREAMPROF, 'report', small)[0]:.1f}x the time")
+        huge = repeat(text, -(-2_000_000_000 // len(text)), Path(scratch) / "huge")
+        seconds, peak = cost(*STREAMPROF, "report", huge, runs=1)
+        print(f"{(huge / 'trace.json').stat().st_size / 1e9:.1f} GB: {seconds:.0f} s and {peak / 1e6:.0f} MB")

@@ -1,11 +1,12 @@
 import gzip
 import json
+import subprocess
 
 import pytest
-from support import exported, read_all, report_on, shared
+from support import STREAMPROF, exported, read_all, report_on, shared
 
 from streamprof import ApiCall, Kernel, Memcpy, Range, RecordingError
-from streamprof.formats.kineto import document
+from streamprof.formats.kineto import attribution, document, reader
 
 TRACES = [
     "kineto2021_small_plain.json",
@@ -39,6 +40,16 @@ async def test_real_traces_give_their_figures_also_after_a_round_trip(name, tmp_
     for extension in (".arrows", ".json", ".json.gz", ".parquet"):
         (path,) = await exported(source, tmp_path / f"out{extension}")
         assert like(await report_on(path), wanted) == wanted
+
+
+@pytest.mark.parametrize("name", TRACES)
+async def test_the_size_of_the_slabs_changes_no_event(name, monkeypatch):
+    monkeypatch.setattr(document, "SLICE", 20_000)
+    monkeypatch.setattr(reader, "_BATCH_ROWS", 500)
+    whole = await read_all(shared(f"traces/{name}"))
+    monkeypatch.setattr(attribution, "SAMPLE_EVERY", 3)
+    monkeypatch.setattr(attribution, "SLAB_EVENTS", len(whole) // 30)
+    assert await read_all(shared(f"traces/{name}")) == whole
 
 
 async def test_the_ranks_of_a_job_are_one_source(tmp_path):
@@ -140,6 +151,13 @@ async def test_events_of_an_unknown_category_are_not_left_out_in_silence(tmp_pat
     (tmp_path / "t.json").write_text(json.dumps([event(cat, "k", 1, 1) for cat in ("kernel", "kernal", "Trace")]))
     (note,) = (await report_on(tmp_path / "t.json")).notes
     assert note.endswith("left out: 1 of 'kernal'")
+
+
+def test_no_room_for_temporary_files_names_the_fix(tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps([event("cpu_op", "op", start, 1) for start in range(1, 150_000)]))
+    limited = ["sh", "-c", 'ulimit -f 200; exec "$@"', "sh", *STREAMPROF]
+    (line,) = subprocess.run([*limited, "report", tmp_path / "t.json"], capture_output=True).stderr.splitlines()
+    assert b"Set TMPDIR" in line
 
 
 async def test_a_bare_array_and_names_that_are_not_utf8(tmp_path):

@@ -1,132 +1,199 @@
-"""Works out what Kineto leaves to its reader: who launched what, inside which range."""
+"""Works out what Kineto leaves to its reader: who launched what, inside which range.
 
-from collections import defaultdict
+So that memory does not grow with the trace, this is done for one slab of the host's time after another. What a slab
+finds out about a batch is shelved as a patch, and a batch's patches add up to the columns that it lacks.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from streamprof.formats.kineto.shelf import Shelf
 from streamprof.model.batch import Batch, Texts
-from streamprof.model.columns import Array, distinct_rows, intern
+from streamprof.model.columns import Array, distinct_rows, intern, looked_up
 from streamprof.model.events import ApiCall, Event, GpuWork, Kernel, Range, Sync
 from streamprof.model.nesting import Nesting
 
+SLAB_EVENTS = 400_000
+SAMPLE_EVERY = 1000
+
 _AUTOGRAD = "autograd::engine::"
+_SPENT = ("gpu_ns", "kernels")
+# What a row has if no patch mentions it.
+_LACKING = {
+    "range": {"parent_id": -1, "depth": 0, "gpu_ns": 0, "kernels": 0},
+    "work": {"thread": -1, "launch_ns": 0, "range_id": -1, "range_name": -1},
+}
+
+Columns = dict[str, Array]
+
+
+@dataclass
+class _Chunk:
+    """The columns of one batch, on the shelf."""
+
+    table: str
+    place: int
+    rows: range
+    """Its rows' numbers within its table. A range's number is its id."""
+    low: int
+    high: int
+    """The bounds of its times or, for work, of its correlation ids."""
+    patches: list[int] = field(default_factory=list)
 
 
 class Attribution:
-    """Is shown every batch, then `solve`s, and then completes the same batches in the same order.
+    """Is shown every batch, then `solve`s, and then completes the same batches in the same order."""
 
-    It holds about 50 bytes for each call, range and piece of work.
-    """
-
-    def __init__(self) -> None:
-        self._parts: defaultdict[str, defaultdict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._chunks: defaultdict[str, deque[_Chunk]] = defaultdict(deque)
+        self._sampled_starts: list[Array] = []
         self._threads: dict[tuple[int, ...], int] = {}
+        self._helpers: set[int] = set()
         self._names: dict[str, int] = {}
-        self._ranges_completed = 0
 
     @property
     def pids(self) -> list[int]:
         return list(dict.fromkeys(pid for pid, _ in self._threads))
 
     def note(self, batch: Batch[Event]) -> None:
-        columns = {"start": batch["start_ns"], "end": np.maximum(batch["end_ns"], batch["start_ns"])}
-        if issubclass(batch.type, GpuWork):
-            table = "work"
-            columns |= {
-                "id": batch["correlation_id"],
-                "timed": batch.timed,
-                "kernel": np.full(len(batch), batch.type is Kernel),
-            }
-        elif batch.type is ApiCall:
-            table, columns = "call", {"start": batch["start_ns"], "id": batch["correlation_id"]}
-        elif batch.type is Range:
-            table, (codes, names) = "range", batch.texts("name")
-            columns |= {
-                "name": intern(self._names, names)[codes],
-                "annotation": batch.texts("form").equals("annotation"),
-            }
-        else:
-            return
-        if table != "work":
+        if issubclass(batch.type, GpuWork | Sync):
+            ids, spent = batch["correlation_id"], batch.duration_ns * (batch.type is not Sync)
+            kernels = np.full(len(batch), batch.type is Kernel)
+            self._shelve("work", {"id": ids, "gpu_ns": spent, "kernels": kernels}, ids, ids)
+        elif batch.type in (ApiCall, Range):
             codes, threads = distinct_rows([batch["pid"], batch["tid"]])
-            columns["thread"] = intern(self._threads, threads)[codes]
-        for name, column in columns.items():
-            self._parts[table][name].append(column)
+            starts, thread = batch["start_ns"], looked_up(intern(self._threads, threads), codes)
+            self._sampled_starts.append(starts[::SAMPLE_EVERY].copy())
+            if batch.type is ApiCall:
+                self._shelve("call", {"start": starts, "thread": thread, "id": batch["correlation_id"]}, starts, starts)
+                return
+            ends, names = np.maximum(batch["end_ns"], starts), batch.texts("name")
+            self._helpers.update(np.unique(thread[names.test(lambda name: name.startswith(_AUTOGRAD))]).tolist())
+            columns = {"start": starts, "end": ends, "thread": thread}
+            columns["name"] = looked_up(intern(self._names, names.values), names.codes)
+            columns["annotation"] = batch.texts("form").equals("annotation")
+            self._shelve("range", columns, starts, ends)
 
-    def solve(self) -> None:
-        calls, work, ranges = map(self._table, ("call", "work", "range"))
-        # Of the calls that share an id, the first is the outermost.
-        order = np.lexsort((calls["start"], calls["id"]))
-        self._calls = {name: calls[name][order] for name in ("id", "start", "thread")}
-        self._calls["range"] = np.full(len(order), -1)
-        self._range_names = ranges["name"]
-        self._ranges = {
-            name: np.zeros(len(ranges["start"]), np.int64) for name in ("parent_id", "depth", "gpu_ns", "kernels")
-        }
-
-        call = self._call_of(work["id"])
-        work_thread, launched = (np.append(self._calls[name], -1)[call] for name in ("thread", "start"))
-        spent = {"gpu_ns": (work["end"] - work["start"]) * work["timed"], "kernels": work["kernel"]}
-        is_autograd = np.array([name.startswith(_AUTOGRAD) for name in self._names], bool)[ranges["name"]]
-        helpers = np.unique(ranges["thread"][is_autograd])
-        pid_of = np.array([pid for pid, _ in self._threads])
-
-        for thread in np.unique(ranges["thread"]).tolist():
-            rows = np.flatnonzero(ranges["thread"] == thread)
-            nesting = Nesting(ranges["start"][rows], ranges["end"][rows])
-            ids = np.append(rows, -1)
-            self._ranges["parent_id"][rows] = ids[nesting.parents()]
-            self._ranges["depth"][rows] = nesting.depths()
-            own = self._calls["thread"] == thread
-            self._calls["range"][own] = ids[nesting.at(self._calls["start"][own])]
-            self._add_work(rows, ranges, work_thread == thread, launched, spent)
-            # PyTorch launches the backward pass from threads of its own, on behalf of the one that asked for it.
-            if thread not in helpers:
-                for_it = np.isin(work_thread, helpers[pid_of[helpers] == pid_of[thread]])
-                self._add_work(rows[ranges["annotation"][rows]], ranges, for_it, launched, spent)
+    def solve(self) -> Iterator[None]:
+        """Pauses after each slab."""
         self._name_list = list(self._names)
+        samples = np.sort(np.concatenate(self._sampled_starts or [np.zeros(0, np.int64)]))
+        step = max(SLAB_EVENTS // SAMPLE_EVERY, 1)
+        for since, until in pairwise([-(2**63), *np.unique(samples[step::step]).tolist(), 2**63 - 1]):
+            self._solve_slab(since, until)
+            yield None
 
     def complete(self, batch: Batch[Event], usual_pid: int) -> dict[str, Any]:
         """The columns that a batch lacks."""
         if batch.type is Range:
-            rows = np.arange(self._ranges_completed, self._ranges_completed + len(batch))
-            self._ranges_completed += len(batch)
-            return {"range_id": rows} | {name: column[rows] for name, column in self._ranges.items()}
+            chunk = self._chunks["range"].popleft()
+            return {"range_id": np.array(chunk.rows)} | self._patched(chunk)
         if not issubclass(batch.type, GpuWork | Sync):
             return {}
-        call = self._call_of(batch["correlation_id"])
-        thread, start, range_id = (
-            _pick(self._calls[name], call, none) for name, none in (("thread", -1), ("start", 0), ("range", -1))
-        )
-        pid, tid = np.array([*self._threads, (usual_pid, -1)])[thread].T
-        names = Texts.from_numbers(
-            _pick(self._range_names, range_id, -1), lambda code: self._name_list[code] if code >= 0 else ""
-        )
-        return {"pid": pid, "tid": tid, "launch_ns": start, "range_id": range_id, "range": names}
+        found = self._patched(self._chunks["work"].popleft())
+        pid, tid = np.array([*self._threads, (usual_pid, -1)])[found.pop("thread")].T
+        names = Texts.from_numbers(found.pop("range_name"), lambda code: self._name_list[code] if code >= 0 else "")
+        return found | {"pid": pid, "tid": tid, "range": names}
 
-    def _table(self, name: str) -> defaultdict[str, Array]:
-        parts = self._parts.pop(name, defaultdict(list))
-        joined = {column: np.concatenate(parts.pop(column)) for column in list(parts)}
-        return defaultdict(lambda: np.zeros(0, np.int64), joined)
+    def _shelve(self, table: str, columns: Columns, lows: Array, highs: Array) -> None:
+        chunks = self._chunks[table]
+        first = chunks[-1].rows.stop if chunks else 0
+        rows = range(first, first + len(lows))
+        chunks.append(_Chunk(table, self._shelf.put(columns), rows, int(lows.min()), int(highs.max())))
 
-    def _call_of(self, ids: Array) -> Array:
-        rows = np.searchsorted(self._calls["id"], ids)
-        rows[rows == len(self._calls["id"])] = -1
-        return np.where((ids >= 0) & (_pick(self._calls["id"], rows, -1) == ids), rows, -1)
+    def _patch(self, chunk: _Chunk, rows: Array, values: Columns) -> None:
+        changes = {name: values[name] - lacking for name, lacking in _LACKING[chunk.table].items()}
+        chunk.patches.append(self._shelf.put((rows, changes)))
 
-    def _add_work(
-        self, rows: Array, ranges: dict[str, Array], mask: Array, launched: Array, spent: dict[str, Array]
-    ) -> None:
-        """Adds to some ranges the masked work that was launched inside them."""
-        order = np.flatnonzero(mask)
-        order = order[np.argsort(launched[order])]
-        first, last = (np.searchsorted(launched[order], ranges[edge][rows]) for edge in ("start", "end"))
-        for name, amounts in spent.items():
-            running = np.append(0, np.cumsum(amounts[order], dtype=np.int64))
-            self._ranges[name][rows] += running[last] - running[first]
+    def _patched(self, chunk: _Chunk) -> Columns:
+        columns = {name: np.full(len(chunk.rows), lacking) for name, lacking in _LACKING[chunk.table].items()}
+        for rows, changes in map(self._shelf.get, chunk.patches):
+            for name, change in changes.items():
+                columns[name][rows] += change
+        return columns
+
+    def _touching(self, table: str, low: int, high: int) -> list[_Chunk]:
+        return [chunk for chunk in self._chunks[table] if chunk.low <= high and chunk.high >= low]
+
+    def _gather(self, chunks: list[_Chunk], wanted: Callable[[Columns], Array]) -> Columns:
+        """The wanted rows, in order, with their numbers."""
+        parts: defaultdict[str, list[Array]] = defaultdict(list)
+        for chunk in chunks:
+            rows = np.flatnonzero(wanted(columns := self._shelf.get(chunk.place)))
+            parts["number"].append(chunk.rows.start + rows)
+            for name, column in columns.items():
+                parts[name].append(column[rows])
+        return defaultdict(lambda: np.zeros(0, np.int64), {name: np.concatenate(some) for name, some in parts.items()})
+
+    def _solve_slab(self, since: int, until: int) -> None:
+        call_chunks, range_chunks = (self._touching(table, since, until) for table in ("call", "range"))
+        calls = self._gather(call_chunks, lambda held: (held["start"] >= since) & (held["start"] < until))
+        ranges = self._gather(range_chunks, lambda held: (held["end"] >= since) & (held["start"] < until))
+        found = {name: np.full(len(ranges["start"]), lacking) for name, lacking in _LACKING["range"].items()}
+        threads = {
+            thread: np.flatnonzero(ranges["thread"] == thread) for (thread,) in distinct_rows([ranges["thread"]])[1]
+        }
+
+        innermost = np.full(len(calls["start"]), -1)
+        for thread, rows in threads.items():
+            nesting, within = Nesting(ranges["start"][rows], ranges["end"][rows]), np.append(rows, -1)
+            own = calls["thread"] == thread
+            innermost[own] = within[nesting.at(calls["start"][own])]
+            # A range takes its place in the slab where it starts.
+            new = ranges["start"][rows] >= since
+            found["parent_id"][rows[new]] = _pick(ranges["number"], within[nesting.parents()[new]])
+            found["depth"][rows[new]] = nesting.depths()[new]
+        calls |= {"range_id": _pick(ranges["number"], innermost), "range_name": _pick(ranges["name"], innermost)}
+
+        spent = self._link_work(calls)
+        pid_of, helpers = np.array([pid for pid, _ in self._threads]), np.array(list(self._helpers), np.int64)
+        for thread, rows in threads.items():
+            _add_spent(found, rows, ranges, calls["start"], spent, calls["thread"] == thread)
+            # PyTorch launches the backward pass from threads of its own, on behalf of the one that asked for it.
+            if thread not in self._helpers:
+                for_it = np.isin(calls["thread"], helpers[pid_of[helpers] == pid_of[thread]])
+                _add_spent(found, rows[ranges["annotation"][rows]], ranges, calls["start"], spent, for_it)
+        for chunk in range_chunks:
+            part = slice(*np.searchsorted(ranges["number"], [chunk.rows.start, chunk.rows.stop]))
+            self._patch(chunk, ranges["number"][part] - chunk.rows.start, {name: found[name][part] for name in found})
+
+    def _link_work(self, calls: Columns) -> Columns:
+        """Patches the work of these calls, and returns how much of it each call has."""
+        spent = {name: np.zeros(len(calls["id"]), np.int64) for name in _SPENT}
+        # Of the calls that share an id, the first is the outermost.
+        order = np.lexsort((calls["start"], calls["id"]))
+        order = order[calls["id"][order] >= 0]
+        if not len(ids := calls["id"][order]):
+            return spent
+        for chunk in self._touching("work", int(ids[0]), int(ids[-1])):
+            work = self._shelf.get(chunk.place)
+            at = np.searchsorted(ids, work["id"]).clip(max=len(ids) - 1)
+            rows = np.flatnonzero((ids[at] == work["id"]) & (self._patched(chunk)["thread"] < 0))
+            call = order[at[rows]]
+            for name in _SPENT:
+                np.add.at(spent[name], call, work[name][rows].astype(np.int64))
+            linked = {name: calls[name][call] for name in ("thread", "range_id", "range_name")}
+            self._patch(chunk, rows, linked | {"launch_ns": calls["start"][call]})
+        return spent
 
 
-def _pick(column: Array, rows: Array, otherwise: int) -> Array:
-    """The values at some rows, of which -1 is none."""
-    return np.where(rows >= 0, column[rows], otherwise) if len(column) else np.full(len(rows), otherwise)
+def _add_spent(found: Columns, rows: Array, ranges: Columns, launched: Array, spent: Columns, mask: Array) -> None:
+    """Adds to some ranges the work of the masked calls that began inside them."""
+    order = np.flatnonzero(mask)
+    order = order[np.argsort(launched[order], kind="stable")]
+    first, last = (np.searchsorted(launched[order], ranges[edge][rows]) for edge in ("start", "end"))
+    for name, amounts in spent.items():
+        running = np.append(0, np.cumsum(amounts[order]))
+        found[name][rows] += running[last] - running[first]
+
+
+def _pick(column: Array, rows: Array) -> Array:
+    """The values at some rows, where row -1 has the value -1."""
+    picked: Array = np.append(column, -1)[rows]
+    return picked

@@ -7,8 +7,6 @@ temporary file, the second completes them, and they are then given in order of t
 import gzip
 import io
 import os
-import pickle
-import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -21,39 +19,19 @@ from streamprof.formats.base import Reader
 from streamprof.formats.kineto.attribution import Attribution
 from streamprof.formats.kineto.convert import to_batches
 from streamprof.formats.kineto.document import Distributed, Document, DocumentStream, NotATrace
+from streamprof.formats.kineto.shelf import Shelf
 from streamprof.model.batch import Batch, Texts, merge_by_kind
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Gpu, GpuWork, Process
 
-_IN_MEMORY_BYTES = 4 << 20
 _BATCH_ROWS = 16_384
-
-
-class _Shelf:
-    """Batches set aside on disk. Only this process ever sees the file, which has no name."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-
-    def put(self, batch: Batch[Event]) -> int:
-        place = self._file.seek(0, os.SEEK_END)
-        pickle.dump(batch, self._file)
-        return place
-
-    def get(self, place: int) -> Batch[Event]:
-        self._file.seek(place)
-        batch: Batch[Event] = pickle.load(self._file)
-        return batch
-
-    def close(self) -> None:
-        self._file.close()
 
 
 class KinetoReader(Reader):
     def __init__(self, path: str, *, gzipped: bool) -> None:
         super().__init__(path)
         self._gzipped = gzipped
-        self._shelf = _Shelf()
+        self._shelf = Shelf()
         self._document = Document()
         self._devices: set[int] = set()
 
@@ -61,14 +39,14 @@ class KinetoReader(Reader):
         self._shelf.close()
 
     def __iter__(self) -> Iterator[Batch[Event] | None]:
-        attribution = Attribution()
+        attribution = Attribution(self._shelf)
         shelved: list[tuple[int, bool]] = []
         for batch, is_own in self._parse():
             if not is_own:
                 attribution.note(batch)
             shelved.append((self._shelf.put(batch), is_own))
             yield None
-        attribution.solve()
+        yield from attribution.solve()
 
         pids = attribution.pids or [0]
         ready: list[tuple[tuple[int, int], int]] = []
@@ -77,7 +55,6 @@ class KinetoReader(Reader):
             batch = self._rebased(batch if is_own else self._completed(batch, attribution.complete(batch, pids[0])))
             ready.append((batch.span() or (0, 0), self._shelf.put(batch)))
             yield None
-        del attribution
 
         if not all(is_own for _, is_own in shelved):
             spans = [span for span, _ in ready if span[0]] or [(0, 0)]
