@@ -74,7 +74,7 @@ async def page_memory(minutes):
     """The source is a replay of a real recording, sped up to 0.8 million events a second."""
     batches = merge_by_kind(batch for some in repeated(800_000) for batch in some)
     first, last = min(batch.span()[0] for batch in batches), max(batch.span()[1] for batch in batches)
-    speed = (last - first) // 10**9
+    speed = -(-(last - first) // 10**9) + 1
     times = ("start_ns", "end_ns", "launch_ns")
     folder = tempfile.TemporaryDirectory()
     writer = create_recording(path := f"{folder.name}/a.arrows")
