@@ -1,14 +1,14 @@
 """The layout of recordings and Parquet files: one table for all kinds of event, null where a kind lacks a column."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamprof.model.batch import Batch, Texts
-from streamprof.model.columns import Array, Column, columns_of, constant, intern, looked_up, used_codes
+from streamprof.model.columns import Array, Column, columns_of, constant, intern, joined, looked_up, used_codes
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import KINDS, Event
 
@@ -62,15 +62,20 @@ class _Dictionary:
         return pa.DictionaryArray.from_arrays(_join(codes, pa.int32()), self._values, safe=False)
 
 
+# A table's absent columns are most of them, and can share one array of each type.
+_nulls = lru_cache(maxsize=8)(pa.nulls)
+
+
 def _join(parts: Sequence[Array | int], type: pa.DataType) -> pa.Array:
     lengths = [part if isinstance(part, int) else len(part) for part in parts]
     present = [not isinstance(part, int) for part in parts]
     if not any(present):
-        return pa.nulls(sum(lengths), type)
+        return _nulls(sum(lengths), type)
     dtype = next(part.dtype for part in parts if not isinstance(part, int))
-    values = np.concatenate([constant(0, dtype, part) if isinstance(part, int) else part for part in parts])
+    values = np.ascontiguousarray(joined([constant(0, dtype, p) if isinstance(p, int) else p for p in parts]))
     validity = None if all(present) else pa.py_buffer(np.packbits(np.repeat(present, lengths), bitorder="little"))
-    return pa.Array.from_buffers(type, len(values), [validity, pa.array(values).buffers()[1]])
+    data = np.packbits(values, bitorder="little") if dtype.kind == "b" else values
+    return pa.Array.from_buffers(type, len(values), [validity, pa.py_buffer(data)])
 
 
 class TableBuilder:

@@ -18,6 +18,7 @@ from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
 
+_BUFFER_BYTES = 1 << 20
 _ALONE_ROWS = 16_384
 _STORED_ROWS = 65_536
 _SEGMENTS = 8
@@ -48,10 +49,12 @@ def _grouped(batches: Sequence[Batch[Event]]) -> Iterator[list[Batch[Event]]]:
 class RecordingWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
+        # Arrow writes a batch in hundreds of pieces, and would wait for the GIL to pass each to Python.
+        self._buffered = pa.BufferedOutputStream(pa.PythonFile(file, "w"), _BUFFER_BYTES)
         self._builder = TableBuilder()
         options = pa.ipc.IpcWriteOptions(compression="zstd", emit_dictionary_deltas=True, use_threads=False)
         try:
-            self._stream = pa.ipc.new_stream(file, schema(), options=options)
+            self._stream = pa.ipc.new_stream(self._buffered, schema(), options=options)
             # An empty batch puts the schema on disk, so the file opens whatever happens next.
             self._append(pa.RecordBatch.from_pylist([], schema()))
         except BaseException:
@@ -70,14 +73,16 @@ class RecordingWriter:
     def close(self) -> None:
         """Ends the stream with the marker that shows it to be whole."""
         self._stream.close()
-        self._file.close()
+        self._buffered.close()
 
     def abandon(self) -> None:
-        with suppress(OSError):
-            self._file.close()
+        for closable in (self._buffered, self._file):
+            with suppress(OSError, ValueError):
+                closable.close()
 
     def _append(self, batch: pa.RecordBatch) -> None:
         self._stream.write_batch(batch)
+        self._buffered.flush()
         self._file.flush()
 
 
