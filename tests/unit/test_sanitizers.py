@@ -9,6 +9,17 @@ from streamprof import Kernel, Loss, Pending
 
 EVERYTHING = {"capture": "all,unified_memory", "calls": "all", "flush_interval": 0.001}
 
+ALLOWED_RACES = """
+# Looking into a buffer that CUPTI may be writing is a race by design: pending.cpp says what makes it safe.
+race:describe_pending
+# glibc frees an ended thread's storage from another thread, under a lock of its own that TSan cannot see.
+race:_dl_deallocate_tls
+"""
+ALLOWED_LEAKS = """
+# The stand-in forgets overhead records that nobody asked for.
+leak:standin_overhead
+"""
+
 
 @pytest.fixture(scope="module", params=["address,undefined", "thread"])
 def sanitized(request, tmp_path_factory):
@@ -16,16 +27,15 @@ def sanitized(request, tmp_path_factory):
     compiler, flags = require_program("c++", "g++"), [f"-fsanitize={request.param}", "-fno-sanitize-recover=all"]
     folder = build(compiler, ROOT / "build/standin", *flags)
     collector = build_collector(compiler, ROOT / "build/collector", *flags)
-    # Looking into a buffer that CUPTI may be writing is a race by design: pending.cpp says what makes it safe.
-    (allowed := tmp_path_factory.mktemp("tsan") / "allowed").write_text("race:describe_pending\n")
+    allowed = tmp_path_factory.mktemp("sanitizers")
+    (allowed / "races").write_text(ALLOWED_RACES)
+    (allowed / "leaks").write_text(ALLOWED_LEAKS)
     variables = environment(folder) | {
         "CUDA_INJECTION64_PATH": collector,
         "NVTX_INJECTION64_PATH": collector,
-        "TSAN_OPTIONS": f"halt_on_error=1:suppressions={allowed}",
-        # The stand-in forgets overhead records that nobody asked for.
-        "LSAN_OPTIONS": f"suppressions={allowed.with_name('leaks')}:print_suppressions=0",
+        "TSAN_OPTIONS": f"halt_on_error=1:suppressions={allowed / 'races'}",
+        "LSAN_OPTIONS": f"print_suppressions=0:suppressions={allowed / 'leaks'}",
     }
-    allowed.with_name("leaks").write_text("leak:standin_overhead\n")
     # The sanitizers of older compilers cannot map their memory under a newer kernel's address randomisation.
     return [
         require_program("setarch"),
