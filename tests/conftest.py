@@ -2,12 +2,15 @@ import ctypes
 import os
 import sys
 import textwrap
+from contextlib import asynccontextmanager
 
 import hypothesis
 import pytest
 from standin.build import build, environment
 from standin.cuda import Cuda
-from support import ROOT, require_program
+from support import OBEDIENT, ROOT, Conversation, require_program
+
+import streamprof
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -53,6 +56,23 @@ def program(cuda, tmp_path_factory):
         return [sys.executable, os.fspath(path)]
 
     return command
+
+
+@pytest.fixture
+def launched(program):
+    """Launches a program that evaluates each line it is told, and gives its profiler and the conversation."""
+
+    @asynccontextmanager
+    async def launch(**options):
+        with Conversation() as job:
+            async with streamprof.launch(program(OBEDIENT), **job.stdio, **options) as profiler:
+                try:
+                    await job.say("0")
+                    yield profiler, job
+                finally:
+                    job.end()
+
+    return launch
 
 
 @pytest.fixture

@@ -117,6 +117,7 @@ class Settings:
             f"device_buffer_bytes {int(self.device_buffer_bytes)}",
             f"device_buffer_limit {int(self.device_buffer_limit)}",
             f"detach {int(bool(self.detach))}",
+            f"read_ahead_trial {os.environ.get('STREAMPROF_READ_AHEAD_TRIAL') == '1':d}",
             *(f"group_rule {pattern} {group}" for pattern, group in GROUP_RULES.items()),
             *self.changeable_lines(),
         ]

@@ -85,6 +85,10 @@ class Cupti:
         """How many times."""
         return self._library.standin_finalized()
 
+    @property
+    def buffers_requested(self):
+        return self._library.standin_buffers_requested()
+
     def flush(self):
         """Hands the collector all finished work now."""
         self._library.cuptiActivityFlushAll(0)

@@ -1,12 +1,14 @@
 // A stand-in for libcupti, on NVIDIA's headers, that behaves as the real one is documented and measured to.
 //
-// Each thread fills its own buffer. A plain flush returns only buffers whose work has all finished, in order for each
-// thread; a forced one returns them all, with zero times for unfinished work. The environment makes it misbehave:
+// Each thread fills its own buffers, unless asked to share. A plain flush returns only buffers whose work has all
+// finished, in order; a forced one returns them all, with zero times for unfinished work. In a thread's own buffers,
+// records behind an unfinished one look unfinished too. The environment makes it misbehave:
 //
 //   STANDIN_CUPTI=22             its version, and so the length of its records
 //   STANDIN_LATE=SEED            buffers come back on another thread, after the flush, and in any order
 //   STANDIN_FAIL=NAME            that function fails, with STANDIN_ERROR or else CUPTI_ERROR_UNKNOWN
 //   STANDIN_BUFFER_RECORDS=N     a buffer is full after so many records
+//   STANDIN_AMEND=1              kernels end a nanosecond later when returned than they seemed to before
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -44,12 +46,13 @@ struct State {
   std::map<CUpti_ActivityAttribute, uint64_t> attributes;
   std::map<std::thread::id, std::deque<Buffer>> buffers;
   std::atomic<size_t> dropped{0};
-  std::atomic<int> finalized{0};
+  std::atomic<int> finalized{0}, requests{0};
   std::atomic<CUpti_CallbackFunc> callback{nullptr};
   std::atomic<bool> enabled[CUPTI_CB_DOMAIN_SIZE][kIds] = {};
   std::mt19937 random{static_cast<unsigned>(setting("STANDIN_LATE", 0))};
   const int late_seed = setting("STANDIN_LATE", 0);
   const size_t most_records = setting("STANDIN_BUFFER_RECORDS", 1 << 30);
+  const bool amends = setting("STANDIN_AMEND", 0);
   // Records only grow at the end. Those of 12.4 are the structs that the driver fills in.
   const size_t growth = setting("STANDIN_CUPTI", 130001) == 22 ? 0 : 48;
   const std::string failing = getenv("STANDIN_FAIL") ? getenv("STANDIN_FAIL") : "";
@@ -88,6 +91,11 @@ size_t record_size(uint32_t kind) { return (struct_size(kind) + 7) / 8 * 8 + sta
 
 uint32_t& kind_at(uint8_t* record) { return *reinterpret_cast<uint32_t*>(record); }
 
+bool shares_buffers() {
+  const auto chosen = state.attributes.find(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER);
+  return chosen != state.attributes.end() && !chosen->second;
+}
+
 void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   // Calls that are newer than CUPTI may come through whatever was enabled.
   const bool wanted = id >= kIds || state.enabled[domain][id];
@@ -101,12 +109,13 @@ void on_record(const void* record, size_t size, uint64_t finish_ns) {
   const auto kind = static_cast<const CUpti_Activity*>(record)->kind;
   std::lock_guard lock(state.mutex);
   if (kind < CUPTI_ACTIVITY_KIND_COUNT ? !state.kinds.count(kind) : state.kinds.empty()) return;
-  auto& own = state.buffers[std::this_thread::get_id()];
+  auto& own = state.buffers[shares_buffers() ? std::thread::id() : std::this_thread::get_id()];
   if (own.empty() || own.back().sealed || own.back().used + record_size(kind) > own.back().size ||
       own.back().records.size() == state.most_records) {
     Buffer fresh{};
     size_t most;
     state.request(&fresh.data, &fresh.size, &most);
+    ++state.requests;
     // We were promised zeroed buffers.
     if (!fresh.data || fresh.data[0] != 0) abort();
     own.push_back(fresh);
@@ -133,6 +142,12 @@ bool settle(Buffer& buffer, bool force) {
     record->start = record->end = 0;
   }
   return true;
+}
+
+void amend(Buffer& buffer) {
+  for (auto [place, finish_ns] : buffer.records) {
+    if (kind_at(place) == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) ++reinterpret_cast<CUpti_ActivityKernel9*>(place)->end;
+  }
 }
 
 void deliver(const std::vector<Buffer>& ready) {
@@ -204,6 +219,8 @@ CUptiResult cuptiFinalize() {
 
 extern "C" int standin_finalized() { return state.finalized; }
 
+extern "C" int standin_buffers_requested() { return state.requests; }
+
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   MAY_FAIL;
   return state.enabled[domain][id] = on, CUPTI_SUCCESS;
@@ -238,6 +255,7 @@ CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) {
 
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t* size, void* value) {
   MAY_FAIL;
+  std::lock_guard lock(state.mutex);
   return memcpy(&state.attributes[attribute], value, *size), CUPTI_SUCCESS;
 }
 
@@ -290,8 +308,10 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     for (auto& [thread, own] : state.buffers) {
       if (!own.empty()) own.back().sealed = true;
       for (; !own.empty() && settle(own.front(), flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); own.pop_front()) {
+        if (state.amends) amend(own.front());
         ready.push_back(std::move(own.front()));
       }
+      for (auto held = own.begin(); shares_buffers() && held != own.end(); ++held) settle(*held, false);
     }
   }
   state.late_seed && !ready.empty() ? deliver_late(std::move(ready)) : deliver(ready);

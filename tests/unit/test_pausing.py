@@ -3,11 +3,11 @@
 import subprocess
 import threading
 from collections import Counter
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 
 import pytest
 from standin.cuda import Cupti
-from support import OBEDIENT, Conversation, captured, cli, command, printed_url, read_all, report_on, until
+from support import OBEDIENT, captured, cli, command, printed_url, read_all, report_on, until
 
 import streamprof
 from streamprof import ApiCall, CaptureError, Kernel, Pause, Range
@@ -15,21 +15,6 @@ from streamprof import ApiCall, CaptureError, Kernel, Pause, Range
 
 def names(subscription):
     return Counter(event.name for event in subscription.drain())
-
-
-@pytest.fixture
-def launched(program):
-    @asynccontextmanager
-    async def launch(**options):
-        with Conversation() as job:
-            async with streamprof.launch(program(OBEDIENT), **job.stdio, **options) as profiler:
-                try:
-                    await job.say("0")
-                    yield profiler, job
-                finally:
-                    job.end()
-
-    return launch
 
 
 async def test_a_pause_is_marked_and_is_not_idle_time(cuda, tmp_path):

@@ -10,8 +10,9 @@ from streamprof import Kernel, Loss, Pending
 EVERYTHING = {"capture": "all,unified_memory", "calls": "all", "flush_interval": 0.001}
 
 ALLOWED_RACES = """
-# Looking into a buffer that CUPTI may be writing is a race by design: pending.cpp says what makes it safe.
+# Looking into a buffer that CUPTI may be writing is a race by design: each one's file says what makes it safe.
 race:describe_pending
+race:copy_finished_work
 # glibc frees an ended thread's storage from another thread, under a lock of its own that TSan cannot see.
 race:_dl_deallocate_tls
 """
@@ -51,6 +52,7 @@ def sanitized(request, tmp_path_factory):
 async def test_every_event_arrives(cuda, sanitized, monkeypatch, version, late, records):
     for name, value in {"CUPTI": version, "LATE": late, "BUFFER_RECORDS": records}.items():
         monkeypatch.setenv(f"STANDIN_{name}", str(value))
+    monkeypatch.setenv("STREAMPROF_READ_AHEAD_TRIAL", str(int(late > 0)))
     run = await trace(*sanitized, 100, **EVERYTHING)
     assert (run.output, run.profiler.returncode) == ("started\n", 0)
     assert run.counts(Kernel) == {"eager": 2400, "untimed": 800, "node": 4000, "long": 1, "endless": 1}
@@ -66,6 +68,7 @@ async def test_every_event_arrives(cuda, sanitized, monkeypatch, version, late, 
 @pytest.mark.parametrize("detach", [False, True])
 async def test_pausing_and_a_reader_that_goes_away_while_threads_launch(cuda, sanitized, monkeypatch, tmp_path, detach):
     monkeypatch.setenv("STANDIN_LATE", "3")
+    monkeypatch.setenv("STREAMPROF_READ_AHEAD_TRIAL", "1")
     with Conversation() as job, open(tmp_path / "errors", "w+") as errors:
         with pytest.raises(InterruptedError):  # noqa: PT012
             async with streamprof.launch(

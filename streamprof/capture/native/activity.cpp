@@ -7,6 +7,7 @@
 #include "cupti_api.h"
 #include "decode.h"
 #include "process.h"
+#include "read_ahead.h"
 
 namespace streamprof::activity {
 namespace {
@@ -20,17 +21,21 @@ bool enabled = false;
 std::atomic<CUptiResult> reading_error{CUPTI_SUCCESS};
 
 void CUPTIAPI on_buffer_requested(uint8_t** buffer, size_t* size, size_t* max_records) noexcept {
-  *buffer = buffers().lend();
-  *size = *buffer ? BufferPool::kBytes : 0;
+  const Buffer lent = buffers().lend();
+  *buffer = lent.data;
+  *size = lent.size;
   *max_records = 0;
 }
 
 void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t written) noexcept {
   if (!buffer) return;
   if (!is_forked_child()) {
+    read_ahead::Returning returning(buffer);
     CUpti_Activity* record = nullptr;
     CUptiResult result;
-    while ((result = cupti().ActivityGetNextRecord(buffer, written, &record)) == CUPTI_SUCCESS) decode(*record);
+    while ((result = cupti().ActivityGetNextRecord(buffer, written, &record)) == CUPTI_SUCCESS) {
+      if (!returning.was_sent(*record)) decode(*record);
+    }
     // Those two are how a buffer ends.
     if (written && result != CUPTI_ERROR_MAX_LIMIT_REACHED && result != CUPTI_ERROR_INVALID_KIND) reading_error = result;
   }

@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t kPage = 4096;
 constexpr size_t kLongerThanAnyRecord = 1024;
+constexpr size_t kMostSpares = 64;
+constexpr size_t kMostSpareBytes = 8 << 20;
 
 // CUPTI may be writing there, and either answer will do.
 __attribute__((no_sanitize("thread"))) bool has_records_at(const volatile uint8_t* place) {
@@ -19,34 +21,61 @@ __attribute__((no_sanitize("thread"))) bool has_records_at(const volatile uint8_
   return false;
 }
 
+template <class Loans>
+auto loan_of(Loans& loans, uint8_t* data) {
+  return std::find_if(loans.begin(), loans.end(), [&](const auto& loan) { return loan->data == data; });
+}
+
 }  // namespace
 
-uint8_t* BufferPool::lend() noexcept {
+Buffer BufferPool::lend() noexcept {
   std::lock_guard lock(mutex_);
-  uint8_t* buffer;
-  if (spare_.empty()) {
-    void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED) return nullptr;
-    madvise(pages, kBytes, MADV_NOHUGEPAGE);
-    buffer = static_cast<uint8_t*>(pages);
-  } else {
-    buffer = spare_.back();
-    spare_.pop_back();
+  const auto now = Steady::now();
+  const size_t size = size_.next(now);
+  Buffer buffer = take_spare(size);
+  if (!buffer.data) {
+    void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED) return {};
+    madvise(pages, size, MADV_NOHUGEPAGE);
+    buffer = {static_cast<uint8_t*>(pages), size};
   }
   try {
-    lent_.emplace_back(loans_++, buffer);
+    auto loan = std::make_shared<Loan>();
+    static_cast<Buffer&>(*loan) = buffer;
+    loan->number = loans_++;
+    loan->since = now;
+    lent_.push_back(std::move(loan));
   } catch (const std::bad_alloc&) {
     // The buffer still works; only a flush will not wait for it, and it is not used again.
   }
   return buffer;
 }
 
-void BufferPool::take_back(uint8_t* buffer, size_t written) noexcept {
+Buffer BufferPool::take_spare(size_t size) noexcept {
+  auto spare = std::find_if(spare_.rbegin(), spare_.rend(), [&](const Buffer& one) { return one.size == size; });
+  if (spare == spare_.rend()) return {};
+  const Buffer buffer = *spare;
+  spare_.erase(std::next(spare).base());
+  spare_bytes_ -= size;
+  return buffer;
+}
+
+std::shared_ptr<Loan> BufferPool::find(uint8_t* data) noexcept {
+  std::lock_guard lock(mutex_);
+  for (Loans* loans : {&lent_, &written_off_}) {
+    if (auto loan = loan_of(*loans, data); loan != loans->end()) return *loan;
+  }
+  return nullptr;
+}
+
+void BufferPool::take_back(uint8_t* data, size_t written) noexcept {
   std::unique_lock lock(mutex_);
-  auto loan = std::find_if(lent_.begin(), lent_.end(), [&](const auto& entry) { return entry.second == buffer; });
+  auto loan = loan_of(lent_, data);
   if (loan == lent_.end()) return;
-  const bool was_seen = loan->first < looked_before_;
+  const Buffer buffer = **loan;
+  const bool was_seen = (*loan)->number < looked_before_;
   lent_.erase(loan);
+  size_.note_returned(written, Steady::now());
   // There is room: for_each_lent reserved it for every buffer that it might look into.
   if (was_seen) return back_while_looking_.push_back({buffer, written});
   lock.unlock();
@@ -55,28 +84,37 @@ void BufferPool::take_back(uint8_t* buffer, size_t written) noexcept {
 
 void BufferPool::write_off() {
   std::lock_guard lock(mutex_);
+  std::copy_if(lent_.begin(), lent_.end(), std::back_inserter(written_off_), [](auto& loan) { return loan->read_to; });
   lent_.clear();
 }
 
-void BufferPool::recycle(uint8_t* buffer, size_t written) noexcept {
-  std::memset(buffer, 0, written);
+void BufferPool::recycle(Buffer buffer, size_t written) noexcept {
+  std::memset(buffer.data, 0, written);
   std::unique_lock lock(mutex_);
   try {
-    if (spare_.size() < kSpares) return spare_.push_back(buffer);
+    spare_.push_back(buffer);
+    spare_bytes_ += buffer.size;
   } catch (const std::bad_alloc&) {
+    munmap(buffer.data, buffer.size);
   }
-  lock.unlock();
-  munmap(buffer, kBytes);
+  while (spare_.size() > kMostSpares || spare_bytes_ > kMostSpareBytes) {
+    const Buffer oldest = spare_.front();
+    spare_.pop_front();
+    spare_bytes_ -= oldest.size;
+    lock.unlock();
+    munmap(oldest.data, oldest.size);
+    lock.lock();
+  }
 }
 
-void BufferPool::for_each_lent(const std::function<void(uint8_t*)>& look) {
+void BufferPool::for_each_lent(const std::function<void(Loan&)>& look) {
   std::unique_lock lock(mutex_);
   const auto loans = lent_;
   back_while_looking_.reserve(loans.size());
   looked_before_ = loans_;
   lock.unlock();
   try {
-    for (const auto& loan : loans) look(loan.second);
+    for (const auto& loan : loans) look(*loan);
   } catch (const std::bad_alloc&) {
     // Whatever it found so far stands.
   }
@@ -96,15 +134,15 @@ bool BufferPool::all_back(uint64_t mark) { return oldest_loan().value_or(mark) >
 
 std::optional<uint64_t> BufferPool::oldest_loan() {
   std::lock_guard lock(mutex_);
-  return lent_.empty() ? std::nullopt : std::optional(lent_.front().first);
+  return lent_.empty() ? std::nullopt : std::optional(lent_.front()->number);
 }
 
 size_t BufferPool::held_bytes() {
   size_t total = 0;
-  for_each_lent([&](uint8_t* buffer) {
-    if (!has_records_at(buffer)) return;
+  for_each_lent([&](Loan& loan) {
+    if (!has_records_at(loan.data)) return;
     size_t used = 0;
-    for (size_t at = kPage; at < kBytes && has_records_at(buffer + at); at *= 2) used = at;
+    for (size_t at = kPage; at < loan.size && has_records_at(loan.data + at); at *= 2) used = at;
     total += used + kPage;
   });
   return total;

@@ -1,13 +1,35 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "buffer_size.h"
+#include "clock.h"
+
 namespace streamprof {
+
+struct Buffer {
+  uint8_t* data = nullptr;
+  size_t size = 0;
+};
+
+// A buffer while CUPTI holds it.
+struct Loan : Buffer {
+  uint64_t number = 0;
+  Steady::time_point since;
+
+  // The rest is for reading ahead. Only the collector's thread uses `read_to`, and the mutex guards what follows it.
+  uint8_t* read_to = nullptr;
+  std::mutex mutex;
+  bool returning = false;
+  std::vector<size_t> sent;  // The hash of each record that has been sent.
+};
 
 // The zeroed buffers that CUPTI writes activity records into, and which of them it still holds.
 //
@@ -15,11 +37,11 @@ namespace streamprof {
 // kernel, where every flush leaves CUPTI holding one more.
 class BufferPool {
  public:
-  static constexpr size_t kBytes = 1 << 20;
-
-  uint8_t* lend() noexcept;
+  Buffer lend() noexcept;
+  // Null for a buffer that is not known to be ours.
+  std::shared_ptr<Loan> find(uint8_t* data) noexcept;
   // One that is not on loan is left alone: it may be that of the tool which had CUPTI before us.
-  void take_back(uint8_t* buffer, size_t written) noexcept;
+  void take_back(uint8_t* data, size_t written) noexcept;
 
   // Stops waiting for those on loan, which may have gone to another tool. They are never freed.
   void write_off();
@@ -35,22 +57,26 @@ class BufferPool {
 
   // Calls `look` on each buffer that CUPTI holds, oldest first. None is reused meanwhile. The lock is not held, so
   // that `look` may call CUPTI, whose threads wait for that lock while holding their own.
-  void for_each_lent(const std::function<void(uint8_t*)>& look);
+  void for_each_lent(const std::function<void(Loan&)>& look);
 
   // Held across fork(), so that a child never inherits it locked.
   std::mutex& mutex() { return mutex_; }
 
  private:
-  static constexpr size_t kSpares = 8;
+  using Loans = std::deque<std::shared_ptr<Loan>>;
 
-  void recycle(uint8_t* buffer, size_t written) noexcept;
+  Buffer take_spare(size_t size) noexcept;
+  void recycle(Buffer buffer, size_t written) noexcept;
 
   std::mutex mutex_;
+  BufferSize size_;
   uint64_t loans_ = 0;
-  std::vector<std::pair<uint64_t, uint8_t*>> lent_;  // Oldest first.
-  std::vector<uint8_t*> spare_;
+  Loans lent_;         // Oldest first.
+  Loans written_off_;  // Only those that were read ahead, in case they do come back.
+  std::deque<Buffer> spare_;
+  size_t spare_bytes_ = 0;
   uint64_t looked_before_ = 0;  // Earlier loans are being looked into.
-  std::vector<std::pair<uint8_t*, size_t>> back_while_looking_;
+  std::vector<std::pair<Buffer, size_t>> back_while_looking_;
 };
 
 BufferPool& buffers();

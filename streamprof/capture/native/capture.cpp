@@ -15,6 +15,7 @@
 #include "memory.h"
 #include "pending.h"
 #include "process.h"
+#include "read_ahead.h"
 #include "resources.h"
 #include "rivals.h"
 
@@ -154,6 +155,7 @@ void Capture::step(Millis interval) {
   // While we are paused, CUPTI may be another tool's.
   if (tracing_ != Tracing::Off) {
     const bool flushed = activity::flush();
+    read_ahead::send_overdue(settings_.read_ahead_trial);
     tell(watchdog_.check(!flushed));
     tell(rivals::take_news());
   }
@@ -220,6 +222,7 @@ void Capture::collect() {
       news.add(LossRecord{news.text("cupti"), since_ns, collected_ns_, dropped});
     }
     tell(activity::take_complaint());
+    tell(read_ahead::take_complaint());
     if (settings_.wants("pending") && Steady::now() >= pending_due_) {
       pending_due_ = Steady::now() + kPendingInterval;
       describe_pending(news, collected_ns_ - kOverdueNs);

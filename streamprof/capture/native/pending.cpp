@@ -26,23 +26,23 @@ size_t record_size(CUpti_ActivityKind kind) {
   std::fill(std::begin(words), std::end(words), kind);
   auto* start = reinterpret_cast<uint8_t*>(words);
   auto* record = reinterpret_cast<CUpti_Activity*>(start);
-  if (cupti().ActivityGetNextRecord(start, sizeof words, &record) != CUPTI_SUCCESS) return BufferPool::kBytes;
+  if (cupti().ActivityGetNextRecord(start, sizeof words, &record) != CUPTI_SUCCESS) return BufferSize::kLargest;
   return reinterpret_cast<uint8_t*>(record) - start;
 }
 
 // The place after a buffer's last finished record, or null.
-const uint8_t* after_finished(uint8_t* buffer) {
+const uint8_t* after_finished(const Buffer& buffer) {
   CUpti_Activity *record = nullptr, *last = nullptr;
-  while (cupti().ActivityGetNextRecord(buffer, BufferPool::kBytes, &record) == CUPTI_SUCCESS) last = record;
-  const size_t offset = last ? reinterpret_cast<uint8_t*>(last) - buffer + record_size(last->kind) : 0;
-  return offset + sizeof(CUpti_ActivityKernel9) <= BufferPool::kBytes ? buffer + offset : nullptr;
+  while (cupti().ActivityGetNextRecord(buffer.data, buffer.size, &record) == CUPTI_SUCCESS) last = record;
+  const size_t offset = last ? reinterpret_cast<uint8_t*>(last) - buffer.data + record_size(last->kind) : 0;
+  return offset + sizeof(CUpti_Activity) <= buffer.size ? buffer.data + offset : nullptr;
 }
 
 class WorkFinder {
  public:
   WorkFinder(Frame& frame, int64_t before_ns) : frame_(frame), before_ns_(before_ns) {}
 
-  void look_into(uint8_t* buffer) {
+  void look_into(const Buffer& buffer) {
     const uint8_t* place = after_finished(buffer);
     if (!place) return;
     switch (*reinterpret_cast<const volatile uint32_t*>(place)) {
@@ -111,7 +111,7 @@ void describe_pending(Frame& frame, int64_t before_ns) {
   });
   if (cupti().version > kNewestChecked || launches().oldest_time_ns() >= before_ns) return;
   WorkFinder finder(frame, before_ns);
-  buffers().for_each_lent([&](uint8_t* buffer) { finder.look_into(buffer); });
+  buffers().for_each_lent([&](Loan& loan) { finder.look_into(loan); });
 }
 
 }  // namespace streamprof

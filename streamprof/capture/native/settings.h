@@ -16,6 +16,7 @@ struct Settings {
   size_t device_buffer_bytes = 0;  // 0 leaves CUPTI's default, here and below.
   size_t device_buffer_limit = 0;
   bool detach = false;
+  bool read_ahead_trial = false;
   std::vector<std::string> package_dirs;
   std::vector<std::pair<std::string, std::string>> group_rules;  // From model/calls.py.
 
