@@ -49,6 +49,8 @@ class Analyzer:
         def work(batches: list[Batch[Event]]) -> T:
             for batch in merge_by_kind(batches):
                 self._analysis.add(batch)
+            if self._source.mode == "live" and not self._hub.ended.is_set():
+                self._analysis.now_ns = time.time_ns()
             return look(self._analysis)
 
         async with self._lock:

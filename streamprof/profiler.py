@@ -11,6 +11,7 @@ from streamprof.analysis.rules import Predicate
 from streamprof.analyzer import Analyzer, WindowStream
 from streamprof.capture.inprocess import ThisProcess
 from streamprof.capture.launcher import Launcher
+from streamprof.capture.live import LiveSource
 from streamprof.formats.sources import FileSource
 from streamprof.hub.handler import Handler
 from streamprof.hub.hub import Hub
@@ -21,6 +22,7 @@ from streamprof.model.errors import ClosedError, RecordingError
 from streamprof.model.events import Event, Loss, Pause, Process
 from streamprof.model.filters import Conditions, Filter
 from streamprof.model.source import Changes, Source
+from streamprof.pacer import Pacer
 from streamprof.recorder import Recorder, export
 from streamprof.tasks import BackgroundTasks
 from streamprof.trigger import Trigger
@@ -267,6 +269,8 @@ class Profiler:
         self._hub.lossless = self._source.mode == "file"
         self._started = True
         self._tasks.spawn(self._pump)
+        if isinstance(self._source, LiveSource) and self._source.budget:
+            self._tasks.spawn(Pacer(self._hub, self._source).run)
 
     def _archive(self) -> Sequence[str]:
         """The files that hold this stream's past."""

@@ -9,8 +9,9 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 from collections import Counter
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -202,6 +203,27 @@ async def next_events(client):
     while (frame := json.loads(await client.recv()))["type"] != "events":
         pass
     return frame["events"]
+
+
+@contextmanager
+def launching(cuda, threads):
+    """Threads that launch kernels named "load" all the while."""
+
+    def launch(stream):
+        while not stop.is_set():
+            cuda.launch("load", count=20, ns=10, stream=stream)
+            stop.wait(0.001)
+
+    stop = threading.Event()
+    running = [threading.Thread(target=launch, args=[20 + number]) for number in range(threads)]
+    for thread in running:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in running:
+            thread.join()
 
 
 class Conversation:

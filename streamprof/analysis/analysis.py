@@ -10,7 +10,7 @@ from streamprof.analysis.idle import IdleAnalysis
 from streamprof.analysis.report import Report
 from streamprof.analysis.steps import Steps
 from streamprof.analysis.tables import Tables
-from streamprof.analysis.units import duration
+from streamprof.analysis.units import describe_coverage
 from streamprof.model.batch import Batch, events_of, without_entries
 from streamprof.model.events import Event, GpuWork, Loss, Memory, Pause, Pending, Process, Range, Summary
 
@@ -37,6 +37,8 @@ class Analysis:
         self._extent: tuple[int, int] | None = None
         self._lost = self._untimed = self._late = 0
         self._vanished: set[int] = set()
+        self.now_ns = 0
+        """For a live source: how long the pauses that have not ended are known to have lasted."""
 
     def add(self, batch: Batch[Event]) -> None:
         if batch.type is Process:
@@ -72,13 +74,24 @@ class Analysis:
         idleness = self._idle.results()
         late = self._late + self._idle.late
         devices = self.devices.rows(self.devices.spans() if spans is None else spans, idleness)
+        span = self.span or self._extent or (0, 0)
+        # A GPU that sends only summaries tells of its pauses in them.
+        coverage = min(
+            [
+                self.devices.pauses.coverage(*span)
+                if self.span
+                else self.devices.pauses.whole_coverage(*span, self.now_ns),
+                *(device.traced_ns / device.span_ns for device in devices if device.paused_ns),
+            ]
+        )
         report = Report(
-            *(self.span or self._extent or (0, 0)),
+            *span,
             counts=dict(self._counts),
             total_ns=dict(self._total_ns),
             lost=self._lost,
             untimed=self._untimed,
             late=late,
+            coverage=coverage,
             devices=devices,
             findings=[],
             kernels=self.tables.kernels(),
@@ -86,7 +99,7 @@ class Analysis:
             copies=self.tables.copies(),
             ranges=self.tables.ranges(),
             errors=self.tables.errors(),
-            notes=self._notes(late, max((device.paused_ns for device in devices), default=0)),
+            notes=self._notes(late, coverage),
         )
         report.findings = find(report, idleness, self._steps.slowest(self.tables.stats["ranges"].figures()))
         return report
@@ -134,10 +147,10 @@ class Analysis:
             start, end = self._extent or own
             self._extent = min(start, own[0]), max(end, own[1])
 
-    def _notes(self, late: int, paused_ns: int) -> list[str]:
+    def _notes(self, late: int, coverage: float) -> list[str]:
         summarised = self.devices.summarised
         notes = {
-            f"Tracing was paused for {duration(paused_ns)}, which is in no count, and not idle time.": paused_ns,
+            describe_coverage(coverage): coverage < 1,
             f"{summarised:,} GPUs sent only summaries, so their work is in no count or table.": summarised,
             f"{self._lost:,} events were lost, so counts and busy time are too low and idle time too high.": self._lost,
             f"{self._untimed:,} events have no usable times, and are in no count or total.": self._untimed,

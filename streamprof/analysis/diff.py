@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from streamprof.analysis.report import Report
+from streamprof.analysis.tables import CUT_SHORT
 
 # A row fails a threshold only if it is this much of its table's time: tiny kernels vary by more than any threshold.
 _MATTERS = 0.01
@@ -66,10 +67,11 @@ def _all_kernels(rows: list[Change], before_ns: int, after_ns: int) -> Change:
 def diff(before: Report, after: Report) -> Diff:
     """Rows are compared by their means, so the runs may differ in length."""
     kernels = _compare(before.kernels, after.kernels, lambda row: row.total_ns)
+    ranges = [[row for row in report.ranges if not row.name.endswith(CUT_SHORT)] for report in (before, after)]
     return Diff(
         kernels=kernels,
-        ranges=_compare(before.ranges, after.ranges, lambda row: row.total_ns),
-        range_gpu=_compare(before.ranges, after.ranges, lambda row: row.gpu_ns),
+        ranges=_compare(ranges[0], ranges[1], lambda row: row.total_ns),
+        range_gpu=_compare(ranges[0], ranges[1], lambda row: row.gpu_ns),
         kernel_total=_all_kernels(kernels, before.total_ns["kernel"], after.total_ns["kernel"]),
         notes=[f"{side}: {note}" for side, report in (("before", before), ("after", after)) for note in report.notes],
     )

@@ -130,6 +130,8 @@ class Report(Struct):
     untimed: int
     late: int
     """Events that came too late to take their true place: see docs/analysis.md."""
+    coverage: float
+    """The share of the time in which every process was traced. Counts and totals are of that part alone."""
     devices: list[Device]
     findings: list[Finding]
     kernels: list[KernelRow]

@@ -15,6 +15,7 @@ from streamprof.model.columns import Array, distinct_rows
 from streamprof.model.events import ApiCall, Event, Kernel, Memcpy, Memset, Range
 
 OTHER = "(other names)"
+CUT_SHORT = " (cut short)"
 TINY_BYTES = 4096
 
 _MAX_SHAPES_SHOWN = 10
@@ -82,6 +83,10 @@ class Tables:
             self.stats["copies"].add(np.zeros(len(batch), np.intp), ["set"], *times, bytes=batch["bytes"], **cut)
         elif batch.type is Range:
             codes, groups = names.map(range_group)
+            # Those that tracing cut short lack time and work, and would spoil the figures of the whole ones.
+            if not batch["closed"].all():
+                codes, rows = distinct_rows([codes, batch["closed"].astype(np.int8)])
+                groups = [groups[code] + ("" if closed else CUT_SHORT) for code, closed in rows]
             self.stats["ranges"].add(codes, groups, *times, gpu_ns=batch["gpu_ns"], kernels=batch["kernels"], **cut)
 
     def kernels(self) -> list[KernelRow]:

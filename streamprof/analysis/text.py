@@ -11,7 +11,7 @@ from rich.text import Text
 from streamprof.analysis.diff import Change, Diff
 from streamprof.analysis.names import fit, printable
 from streamprof.analysis.report import Cause, Device, Finding, Report, Timing
-from streamprof.analysis.units import duration, share, size
+from streamprof.analysis.units import describe_coverage, duration, share, size
 
 _NARROWEST_NAME = 34
 
@@ -125,7 +125,8 @@ def render_window(window: Report, origin_ns: int, height: int) -> RenderableType
     """For `top`, in about this many lines."""
     events = sum(window.counts.values())
     elapsed = (window.end_ns - origin_ns) / 1e9
-    head: list[RenderableType] = [Text(f"{elapsed:,.2f} s: {events:,} events, {window.lost:,} lost")]
+    traced = f", {window.coverage:.1%} of the time traced" if window.coverage < 1 else ""
+    head: list[RenderableType] = [Text(f"{elapsed:,.2f} s: {events:,} events, {window.lost:,} lost{traced}")]
     for device in window.devices[:8]:
         head += _device(device, 2 if len(window.devices) <= 2 else 0)
     head += [Text(printable(finding.title), "bold yellow", no_wrap=True) for finding in window.findings[:1]]
@@ -135,6 +136,8 @@ def render_window(window: Report, origin_ns: int, height: int) -> RenderableType
 
 def brief(report: Report) -> Iterator[str]:
     """The few lines that `run` ends with."""
+    if report.coverage < 1:
+        yield describe_coverage(report.coverage)
     yield from map(device_line, report.devices[:8])
     top = report.kernels[:3]
     for row, name in zip(top, fit([printable(row.name) for row in top], 60), strict=True):

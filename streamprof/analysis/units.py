@@ -26,6 +26,13 @@ def parse_size(what: str, text: str) -> int:
     return _quantity(what, text, _SIZE_UNITS, "500MB or 2GiB")
 
 
+def parse_percentage(what: str, text: str) -> float:
+    """As a fraction."""
+    if not re.fullmatch(r"\d{1,9}(\.\d+)? ?%", text):
+        raise SettingsError(f"{what} needs a percentage, such as 5%, not {text!r}")
+    return float(text[:-1]) / 100
+
+
 def _scaled(value: float, units: tuple[str, ...]) -> str:
     """Three significant digits, in the first unit that needs no more. Each unit is a thousand of the last."""
     for unit in units[:-1]:
@@ -45,3 +52,8 @@ def size(count: float) -> str:
 
 def share(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else "-"
+
+
+def describe_coverage(coverage: float) -> str:
+    shown = f"{min(coverage, 0.999):.{1 if coverage >= 0.01 else 2}%}"
+    return f"Only {shown} of the time was traced. Counts and totals are of that part alone; the rest is not idle time."

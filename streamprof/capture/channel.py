@@ -42,13 +42,19 @@ class Channel(AsyncIterator[Table]):
         self._open = True
         self._tally_file: int | None = None
         self._greeted = False
+        self.switching_ns = 0
+        """The time that the other end has spent on turning tracing on and off."""
 
     async def __anext__(self) -> Table:
         while True:
             while not self._tables:
                 self._tables = (await self._receive())[::-1]
             table = self._tables.pop()
-            if table.name != "done" or not (done := self._requests.pop(next(table.rows())["ticket"], None)):
+            if table.name != "done":
+                return table
+            answer = next(table.rows())
+            self.switching_ns += answer["switching_ns"]
+            if not (done := self._requests.pop(answer["ticket"], None)):
                 return table
             done.set()
 

@@ -17,9 +17,9 @@ HURRIED_PATIENCE = 0.25
 
 
 class Connection:
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, budget: float) -> None:
         self._channel = Channel(sock)
-        self._translator = Translator()
+        self._translator = Translator(budget)
         self.last_notice = ""
 
     @property
@@ -69,6 +69,11 @@ class Connection:
         """The event is set once they are in force."""
         self._channel.command(*(f"set {line}" for line in settings.changeable_lines()))
         return self._channel.request("apply")
+
+    def take_switching_ns(self) -> int:
+        """The time spent on turning tracing on and off since the last call."""
+        spent, self._channel.switching_ns = self._channel.switching_ns, 0
+        return spent
 
     def stop(self, patience: float) -> None:
         self._channel.command(f"stop {round(patience * 1000)}")

@@ -21,7 +21,7 @@ class ThisProcess(LiveSource):
         super().__init__(settings, os.environ)
         self.title = os.path.basename(sys.argv[0]) or "python"
         ours, self._theirs = socket.socketpair()
-        self._connection = Connection(ours)
+        self._connection = Connection(ours, settings.budget)
         self._tracing = False
         self._added_env: dict[str, str] = {}
 

@@ -38,7 +38,7 @@ class Launcher(LiveSource):
         self._check_program()
         self.title = os.path.basename(self._command[0])
         self.process: subprocess.Popen[bytes] | None = None
-        self._listener = Listener()
+        self._listener = Listener(settings.budget)
         self._refusal: str | None = None
 
     async def _start(self) -> None:
@@ -92,8 +92,11 @@ class Launcher(LiveSource):
     async def configure(self, changes: Changes) -> Changes:
         if self._refusal and changes.get("paused") is False:
             raise CaptureError(self._refusal)
-        self._listener.tell_newcomers(self._settings.changed(changes))
         return await super().configure(changes)
+
+    async def _apply(self) -> list[Connection]:
+        self._listener.tell_newcomers(self._in_force)
+        return await super()._apply()
 
     async def stop(self, *, hurry: bool) -> None:
         self._listener.stop()

@@ -21,7 +21,8 @@ _FAREWELL = 5.0
 
 
 class Listener:
-    def __init__(self) -> None:
+    def __init__(self, budget: float) -> None:
+        self._budget = budget
         parent = tempfile.gettempdir()
         # Made with mode 0700: no other user can connect.
         self._folder = tempfile.mkdtemp(
@@ -83,7 +84,7 @@ class Listener:
 
     def _accept(self) -> Connection | None:
         try:
-            connection = Connection(self._socket.accept()[0])
+            connection = Connection(self._socket.accept()[0], self._budget)
         except BlockingIOError:
             return None
         self.ever_connected = True

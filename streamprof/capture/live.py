@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import anyio
 
@@ -28,10 +29,15 @@ class LiveSource(Source):
         self._nvml_metrics, hardware_metrics = split_metrics(settings.metrics)
         self._counters = Counters(hardware_metrics, settings, env)
         self._notices: list[str] = []
+        self._resting = False
 
     @property
     def paused(self) -> bool:
         return self._settings.paused
+
+    @property
+    def budget(self) -> float:
+        return self._settings.budget
 
     async def start(self) -> None:
         await self._counters.start()
@@ -56,14 +62,21 @@ class LiveSource(Source):
 
     async def configure(self, changes: Changes) -> Changes:
         self._settings = self._settings.changed(changes)
-        connections = list(await self._connections())
-        for applied in [connection.send_settings(self._settings) for connection in connections]:
-            await applied.wait()
-        if "paused" in changes and not changes["paused"]:
+        connections = await self._apply()
+        if "paused" in changes and not self._in_force.paused:
             for connection in connections:
                 if connection.process.paused_since_ns and connection.last_notice.startswith("cannot resume"):
                     raise CaptureError(connection.last_notice)
         return self._settings.changeable()
+
+    async def rest(self, resting: bool) -> None:
+        """Pauses for the budget's sake. Tracing is on only while neither this nor the user has paused it."""
+        self._resting = resting
+        await self._apply()
+
+    async def take_switching_ns(self) -> int:
+        """The most that a process has spent on turning tracing on and off since the last call."""
+        return max((connection.take_switching_ns() for connection in await self._connections()), default=0)
 
     def close(self) -> None:
         self._counters.close()
@@ -77,6 +90,16 @@ class LiveSource(Source):
 
     @abstractmethod
     async def _connections(self) -> Iterable[Connection]: ...
+
+    @property
+    def _in_force(self) -> Settings:
+        return replace(self._settings, paused=self._settings.paused or self._resting)
+
+    async def _apply(self) -> list[Connection]:
+        connections = list(await self._connections())
+        for applied in [connection.send_settings(self._in_force) for connection in connections]:
+            await applied.wait()
+        return connections
 
     async def _gpus(self) -> list[Gpu]:
         return [gpu for connection in await self._connections() for gpu in connection.process.gpus]

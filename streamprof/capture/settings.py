@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 from streamprof.capture.choices import Words, choose, split, unknown
@@ -35,6 +36,7 @@ _CAPTURE = _DEFAULT_CAPTURE | {"sync", "sync_points", "overhead", "unified_memor
 _CAPTURE_CHOICES = {"default": _DEFAULT_CAPTURE, "all": _CAPTURE - {"unified_memory"}, "none": frozenset()}
 
 _LIMITS = {
+    "budget": (0.0001, 0.5),
     "queue_bytes": (1 << 12, 1 << 40),
     "flush_interval": (0.001, 1),
     "sample_interval": (0.0001, 1),
@@ -54,6 +56,7 @@ class Options(Changes, total=False):
     device_buffer_bytes: int
     device_buffer_limit: int
     detach: bool
+    budget: float
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Settings:
     enter_exit: bool = False
     paused: bool = False
     detach: bool = False
+    budget: float = 0.0
     metrics: tuple[str, ...] = ()
     sample_interval: float = 0.01
     queue_bytes: int = 64 << 20
@@ -77,8 +81,8 @@ class Settings:
         for name in rest.keys() - Options.__optional_keys__:
             raise unknown("options", name, Options.__optional_keys__, "See docs/capture.md.")
         for name, (least, most) in _LIMITS.items():
-            if name in rest and not least <= rest[name] <= most:
-                raise SettingsError(f"{name} must be from {least} to {most}, not {rest[name]}")
+            if name in rest and not (isinstance(rest[name], Real) and least <= rest[name] <= most):
+                raise SettingsError(f"{name} must be from {least} to {most}, not {rest[name]!r}")
         changes: Any = {name: rest.pop(name) for name in Changes.__optional_keys__ & rest.keys()}
         metrics = rest.pop("metrics", False) or ()
         return Settings(metrics=tuple(split("default" if metrics is True else metrics)), **rest).changed(changes)
@@ -116,7 +120,7 @@ class Settings:
             f"per_thread_buffers {int(self.per_thread_buffers)}",
             f"device_buffer_bytes {int(self.device_buffer_bytes)}",
             f"device_buffer_limit {int(self.device_buffer_limit)}",
-            f"detach {int(bool(self.detach))}",
+            f"detach {int(bool(self.detach or self.budget))}",
             f"read_ahead_trial {os.environ.get('STREAMPROF_READ_AHEAD_TRIAL') == '1':d}",
             *(f"group_rule {pattern} {group}" for pattern, group in GROUP_RULES.items()),
             *self.changeable_lines(),

@@ -22,8 +22,8 @@ _LONGEST_UNSEEN_QUEUE_NS = 10 * 10**9
 
 
 class Translator:
-    def __init__(self) -> None:
-        self.process = Process(host=socket.gethostname())
+    def __init__(self, budget: float = 0) -> None:
+        self.process = Process(host=socket.gethostname(), budget=budget)
         self.received = 0
         """How many of the events that the collector counts have come, or have been reported lost."""
         self._ids = CorrelationIds()

@@ -28,6 +28,10 @@ Capture = Annotated[
 EnterExit = Annotated[bool | None, _option("Report each call as it is entered, too.", "--enter-exit/--no-enter-exit")]
 Paused = Annotated[bool, _option("Start with tracing off, until it is resumed.", "--paused")]
 Detach = Annotated[bool, _option("Finalize CUPTI at each pause; not yet verified on a GPU.", "--detach")]
+Budget = Annotated[
+    str | None,
+    _option("Trace only in windows, which cost the job about this share of its time. Implies --detach.", metavar="1%"),
+]
 Metrics = Annotated[bool, _option("Sample SM, tensor and DRAM activity, power, clocks and more.", "--metrics")]
 Metric = Annotated[list[str] | None, _option("Sample this metric; see `streamprof metrics`.", metavar="NAME")]
 SampleInterval = Annotated[float | None, _option("Seconds between samples of hardware counters.", panel="Tuning")]

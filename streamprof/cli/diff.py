@@ -1,6 +1,5 @@
 """`streamprof diff`."""
 
-import re
 from typing import Annotated
 
 import anyio
@@ -8,16 +7,11 @@ import typer
 
 import streamprof
 from streamprof.analysis.names import short_name
+from streamprof.analysis.units import parse_percentage
 from streamprof.cli.messages import say
 from streamprof.cli.reading import Json, Seconds, Top, print_json, report_on
 
 REGRESSED = 3
-
-
-def _fraction(text: str) -> float:
-    if not re.fullmatch(r"\d{1,9}(\.\d+)? ?%", text):
-        raise streamprof.SettingsError(f"--fail-above needs a percentage, such as 5%, not {text!r}")
-    return float(text[:-1]) / 100
 
 
 def diff(
@@ -31,7 +25,7 @@ def diff(
     seconds: Seconds = None,
 ) -> None:
     """Show what got slower or faster, by kernel and by range."""
-    limit = None if fail_above is None else _fraction(fail_above)
+    limit = None if fail_above is None else parse_percentage("--fail-above", fail_above)
     reports = [anyio.run(report_on, [source], seconds) for source in (before, after)]
     result = streamprof.diff(*reports)
     if json:

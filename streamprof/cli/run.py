@@ -7,8 +7,10 @@ import anyio
 import typer
 
 import streamprof
+from streamprof.analysis.units import parse_percentage
 from streamprof.cli import outputs
 from streamprof.cli.capturing import (
+    Budget,
     Calls,
     Capture,
     Detach,
@@ -45,6 +47,7 @@ def run(
     enter_exit: EnterExit = None,
     paused: Paused = False,
     detach: Detach = False,
+    budget: Budget = None,
     metrics: Metrics = False,
     metric: Metric = None,
     sample_interval: SampleInterval = None,
@@ -76,6 +79,7 @@ def run(
         enter_exit=enter_exit,
         paused=paused,
         detach=detach,
+        budget=None if budget is None else parse_percentage("--budget", budget),
         metrics=[*(["default"] if metrics else []), *(metric or [])],
         sample_interval=sample_interval,
         queue_bytes=queue_bytes,

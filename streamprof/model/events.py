@@ -134,7 +134,7 @@ class Range(Event, frozen=True, tag="range"):
     form: str = ""
     tags: dict[str, Any] = msgspec.field(default_factory=dict)
     closed: bool = True
-    """False if it was still open when tracing ended."""
+    """False if it was still open when tracing ended or paused, which is then its end."""
     gpu_ns: int = 0
     """The summed durations of its kernels, copies and sets, those of inner ranges included."""
     kernels: int = 0
@@ -258,6 +258,8 @@ class Process(Event, frozen=True, tag="process"):
     state: str = ""
     paused_since_ns: int = 0
     """While its tracing is paused, when that began. Otherwise 0."""
+    budget: float = 0.0
+    """If it is traced only in windows, the share of its time that they may cost."""
     rank: Int32 = -1
     local_rank: Int32 = -1
     world_size: Int32 = -1

@@ -33,6 +33,7 @@ _METRICS = {
     "untimed_events_total": ([], "Events with no usable times."),
     "oldest_pending_seconds": ([], "The age of the oldest blocked call or unfinished launch."),
     "paused_processes": ([], "Processes whose tracing is paused."),
+    "coverage_ratio": ([], "The share of the time in which every process was traced."),
     "lag_seconds": ([], "From the end of the latest GPU work to its arrival."),
 }
 
@@ -93,4 +94,5 @@ class Metrics:
         yield "untimed_events_total", (), report.untimed
         yield "oldest_pending_seconds", (), max((event.age_ns for event in self._feed.pending()), default=0) / 1e9
         yield "paused_processes", (), sum(one.paused_since_ns > 0 for one in self._feed.hub.processes.values())
+        yield "coverage_ratio", (), report.coverage
         yield "lag_seconds", (), (self._feed.lag_ns or 0) / 1e9 if self._feed.moving else 0

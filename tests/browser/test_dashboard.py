@@ -253,7 +253,22 @@ async def test_a_dormant_job_is_resumed_and_paused_from_the_page(page, program):
             await page.get_by_role("button", name="Pause tracing").click()
             await expect(page.get_by_role("status")).to_have_text("Paused")
         await expect(page.get_by_role("region", name="Timeline")).to_contain_text("grey stripes were not traced")
-        await expect(page.get_by_role("alert")).to_contain_text("Tracing was paused for")
+        await expect(page.get_by_role("alert")).to_contain_text("of the time was traced")
+
+
+async def test_on_a_budget_the_page_shows_the_latest_window_and_the_coverage(page, program):
+    job = program("""
+        cuda = Cuda()
+        while True:
+            cuda.launch("step", count=100, ns=1)
+            time.sleep(0.001)
+        """)
+    async with command("run", "--port", 0, "--budget", "0.01%", *job) as process:
+        await page.goto(await printed_url(process))
+        await expect(page.get_by_role("status")).to_have_text("Live in windows, on a budget of 0.01%")
+        await expect(page.get_by_role("alert")).to_contain_text("of the time was traced")
+        await expect(page.get_by_test_id("busy")).to_contain_text("busy while traced")
+        await expect(page.get_by_role("button", name="Pause tracing")).to_be_enabled()
 
 
 async def test_hold_keeps_the_server_up_and_the_page_reconnects_by_itself(page, program):

@@ -1,13 +1,11 @@
 """Pausing, starting dormant, detaching, and sharing a process with another profiler."""
 
 import subprocess
-import threading
 from collections import Counter
-from contextlib import contextmanager
 
 import pytest
 from standin.cuda import Cupti
-from support import OBEDIENT, captured, cli, command, printed_url, read_all, report_on, until
+from support import OBEDIENT, captured, cli, command, launching, printed_url, read_all, report_on, until
 
 import streamprof
 from streamprof import ApiCall, CaptureError, Kernel, Pause, Range
@@ -47,26 +45,7 @@ async def test_a_pause_is_marked_and_is_not_idle_time(cuda, tmp_path):
         (device,) = report.devices
         assert (device.busy_ns, device.paused_ns) == (1e8, after.start_ns - paused.start_ns)
         assert device.idle_ns == paused.start_ns - before.end_ns
-        assert "Tracing was paused for" in report.notes[0]
-
-
-@contextmanager
-def launching(cuda, threads):
-    def launch(stream):
-        while not stop.is_set():
-            cuda.launch("load", count=20, ns=10, stream=stream)
-            stop.wait(0.001)
-
-    stop = threading.Event()
-    running = [threading.Thread(target=launch, args=[20 + number]) for number in range(threads)]
-    for thread in running:
-        thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        for thread in running:
-            thread.join()
+        assert "of the time was traced" in report.notes[0]
 
 
 @pytest.mark.parametrize("detach", [False, True])

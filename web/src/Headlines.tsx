@@ -31,7 +31,9 @@ export function Headlines({ session, figures }: { session: Session; figures: Fig
         "busy",
         "findings",
         device && devices.length === 1 ? nameGpu(device) : `${count(devices.length)} GPUs`,
-        traced ? `${percent(sum("busy_ns") / traced)} busy` : "No GPU work",
+        traced
+          ? `${percent(sum("busy_ns") / traced)} busy${figures.coverage < 1 ? " while traced" : ""}`
+          : "No GPU work",
         cause
           ? `Most idle time: ${describeCause(cause).replace(/^./, (first) => first.toLowerCase())}`
           : devices.length > 1

@@ -14,7 +14,11 @@ function describe(status: Status | undefined, link: LinkState, held: boolean): [
     return [status.ended ? "Recording" : `Reading: ${percent(status.progress)}`, ""];
   if (status.mode === "replay") return ["Replay of a recording", "warn"];
   if (status.paused) return ["Paused", "warn"];
-  return held ? ["Live, timeline held", "warn"] : ["Live", "good"];
+  if (held) return ["Live, timeline held", "warn"];
+  return [
+    status.budget ? `Live in windows, on a budget of ${+(status.budget * 100).toFixed(2)}%` : "Live",
+    "good",
+  ];
 }
 
 export function StatusBar(props: {

@@ -62,6 +62,7 @@ export interface Status {
   ended: boolean;
   pausable: boolean;
   paused: boolean;
+  budget: number;
   exit_status: number | null;
   progress: number | null;
   notices: string[];
@@ -179,6 +180,7 @@ export interface Finding {
 
 export interface Figures extends Record<TableName, Table> {
   counts: Record<string, number>;
+  coverage: number;
   devices: Device[];
   findings: Finding[];
   errors: { name: string; error: string; count: number; first_at_ns: number }[];

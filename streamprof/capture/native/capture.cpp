@@ -10,7 +10,6 @@
 #include "calls.h"
 #include "cupti_api.h"
 #include "driver.h"
-#include "identity.h"
 #include "launches.h"
 #include "memory.h"
 #include "pending.h"
@@ -74,8 +73,9 @@ void Capture::attach(bool inside_init) {
 }
 
 void Capture::configure() {
-  ranges::enable(settings_.wants("ranges"));
   tell(callbacks::configure(settings_));
+  // Only now can a range that opens be sure of all its launches.
+  ranges::enable(settings_.wants("ranges"));
   tell(activity::configure(settings_, cuda_is_up_));
   if (!settings_.wants("memory")) {
     activity::flush();
@@ -90,8 +90,14 @@ void Capture::wind_down(Steady::time_point deadline) {
   tracing_ = Tracing::Ending;
   await_submitted_work(deadline);
   // Other threads may have submitted more in the meantime.
-  if (pausing) announce();
-  activity::disable();
+  if (pausing) {
+    ranges::cut_open();
+    announce();
+  }
+  {
+    Stopwatch stopwatch(switching_);
+    activity::disable();
+  }
   const bool all_finished = await_submitted_work(deadline);
   activity::force_flush();
   const auto delivered_by = Steady::now() + kDeliveryPatience;
@@ -100,6 +106,7 @@ void Capture::wind_down(Steady::time_point deadline) {
   memory::release_before(INT64_MAX);
   collect();
 
+  Stopwatch stopwatch(switching_);
   if (settings_.detach && cuda_is_up_ && !exiting_) {
     const std::string obstacle = all_finished ? callbacks::detach() : "GPU work was still running";
     if (!obstacle.empty()) tell("CUPTI stays attached, and launches slower: " + obstacle);
@@ -129,7 +136,7 @@ void Capture::let_go() {
 }
 
 void Capture::announce() {
-  channel_.post_record([&](Frame& frame) { return describe_process(frame, tracing_ != Tracing::On); });
+  channel_.post_record([&](Frame& frame) { return identity_.describe(frame, tracing_ != Tracing::On); });
 }
 
 // A notice that keeps coming is sent once, so that it cannot pile up for a reader that is away.
@@ -188,6 +195,7 @@ void Capture::apply() {
     settings_.paused ? wind_down(Steady::now() + kWorkPatienceAtPause) : configure();
   } else if (!settings_.paused) {
     try {
+      Stopwatch stopwatch(switching_);
       attach(false);
     } catch (const std::runtime_error& error) {
       let_go();
@@ -200,7 +208,7 @@ void Capture::apply() {
 }
 
 void Capture::acknowledge(uint64_t ticket) {
-  channel_.post_record([&](Frame&) { return DoneRecord{ticket}; });
+  channel_.post_record([&](Frame&) { return DoneRecord{ticket, std::exchange(switching_, {}).count()}; });
 }
 
 // Moves everything that has been queued or counted into the channel.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "channel.h"
+#include "identity.h"
 #include "progress.h"
 #include "settings.h"
 #include "tally.h"
@@ -54,6 +55,7 @@ class Capture {
   void finish();
 
   Channel channel_;
+  const Identity identity_;
   Settings settings_;
   Progress progress_;
   Watchdog watchdog_;
@@ -67,6 +69,7 @@ class Capture {
   std::string last_notice_;
   bool cuda_is_up_ = false;
   int64_t collected_ns_ = 0;
+  std::chrono::nanoseconds switching_{};  // Spent on turning tracing on and off, and not yet reported.
 };
 
 }  // namespace streamprof

@@ -11,6 +11,17 @@ namespace streamprof {
 using Steady = std::chrono::steady_clock;
 using Millis = std::chrono::milliseconds;
 
+// Adds the time for which it lives to a total.
+class Stopwatch {
+ public:
+  explicit Stopwatch(std::chrono::nanoseconds& total) : total_(total) {}
+  ~Stopwatch() { total_ += Steady::now() - start_; }
+
+ private:
+  std::chrono::nanoseconds& total_;
+  const Steady::time_point start_ = Steady::now();
+};
+
 // Nanoseconds since the Unix epoch, on the clock that CUPTI stamps its own records with.
 inline int64_t now_ns() {
   timespec time;

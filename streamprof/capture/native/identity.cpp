@@ -44,16 +44,18 @@ std::string_view command_name() {
 
 }  // namespace
 
-StatusRecord describe_process(Frame& frame, bool paused) {
-  StatusRecord out{frame.text(command_name()), now_ns(), paused, getpid(), -1, -1, -1,
-                   frame.text(cupti().path),   cupti().version};
+Identity::Identity() {
   for (const Launcher& launcher : kLaunchers) {
-    if ((out.rank = number_in(launcher.rank)) < 0) continue;
-    out.local_rank = number_in(launcher.local_rank);
-    out.world_size = number_in(launcher.world_size);
+    if ((rank_ = number_in(launcher.rank)) < 0) continue;
+    local_rank_ = number_in(launcher.local_rank);
+    world_size_ = number_in(launcher.world_size);
     break;
   }
-  return out;
+}
+
+StatusRecord Identity::describe(Frame& frame, bool paused) const {
+  return {frame.text(command_name()), now_ns(), paused, getpid(), rank_, local_rank_, world_size_,
+          frame.text(cupti().path),   cupti().version};
 }
 
 }  // namespace streamprof

@@ -121,7 +121,7 @@ void Range::report() noexcept {
   const int64_t end = end_ns ? end_ns : now_ns();
   queues().host.push(start_ns, end, [&](Frame& frame) {
     return RangeRecord{frame.text(name), start_ns, end, tid, id, parent_id, depth,
-                       frame.text(domain_), frame.text(form_), frame.text(tags_), end_ns != 0,
+                       frame.text(domain_), frame.text(form_), frame.text(tags_), end_ns != 0 && !cut,
                        work.total_ns, work.kernels, work.start_ns, work.end_ns};
   });
 }
@@ -216,6 +216,17 @@ std::shared_ptr<const Scope> current(const std::shared_ptr<Thread>& thread) {
   own.cached = shared;
   own.cached_version = state().version;
   return shared;
+}
+
+void cut_open() {
+  std::lock_guard lock(state().mutex);
+  enabled = false;
+  ++state().version;
+  for (const auto& [id, range] : state().open) {
+    range->end_ns = now_ns();
+    range->cut = true;
+  }
+  state().open.clear();
 }
 
 void report_open() {

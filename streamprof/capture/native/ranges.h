@@ -31,6 +31,7 @@ class Range {
   int32_t tid = 0;
   int64_t start_ns = 0;
   int64_t end_ns = 0;  // 0 while it is open.
+  bool cut = false;
 
  private:
   struct Work {
@@ -78,6 +79,9 @@ void close(int64_t id) noexcept;
 
 // What work submitted by this thread belongs to, or null.
 std::shared_ptr<const Scope> current(const std::shared_ptr<Thread>& thread);
+
+// At a pause: ends the open ranges, as unfinished, since the rest of their work will not be seen. It opens no more.
+void cut_open();
 
 // At the end of a capture: reports the ranges that are still open.
 void report_open();

@@ -71,7 +71,7 @@ enum class Text : uint32_t {};
 #define DEVICE_FIELDS(F) F(int32_t, device) F(Text, uuid) F(Text, name)
 #define METRIC_FIELDS(F) F(int32_t, device) F(Text, name) F(Text, type) F(Text, unit) F(Text, description)
 #define NOTICE_FIELDS(F) F(Text, message) F(bool, fatal)
-#define DONE_FIELDS(F) F(uint64_t, ticket)
+#define DONE_FIELDS(F) F(uint64_t, ticket) F(int64_t, switching_ns)
 #define STOPPED_FIELDS(F) F(int64_t, time_ns)
 
 #define RECORD_TYPES(R)                                                                    \

@@ -15,7 +15,7 @@ constexpr Millis kReadInterval{50};
 constexpr Millis kReaderPatience{5'000};
 
 void acknowledge(Channel& channel, uint64_t ticket) {
-  channel.post_record([&](Frame&) { return DoneRecord{ticket}; });
+  channel.post_record([&](Frame&) { return DoneRecord{ticket, 0}; });
 }
 
 void serve(Channel& channel, const Settings& settings) {

@@ -88,6 +88,15 @@ class Feed:
         return (extent[0], max(extent[1], time.time_ns())) if extent and self.moving else extent
 
     @property
+    def latest_window(self) -> tuple[int, int] | None:
+        """For a running job that is traced on a budget."""
+        running = [one for one in self.hub.processes.values() if one.state == "running"]
+        if not (self.moving and any(one.budget for one in running) and (extent := self.extent)):
+            return None
+        end = max(one.paused_since_ns or extent[1] for one in running)
+        return max((last for _, last in self._pauses if last < end), default=extent[0]), end
+
+    @property
     def rate(self) -> float:
         """Events a second: lately while the source moves, and on average once it does not."""
         if self.moving:

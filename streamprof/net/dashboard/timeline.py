@@ -41,8 +41,12 @@ def pending_lane(event: Pending) -> Lane:
 async def timeline(feed: Feed, question: questions.Timeline) -> dict[str, Any] | None:
     if (extent := feed.extent) is None:
         return None
-    end = extent[1] if question.end is None else feed.origin + round(question.end)
-    start = end - round(question.span or (_LIVE_SPAN_NS if feed.moving else max(extent[1] - extent[0], 1)))
+    if question.end is None and (window := feed.latest_window):
+        end, usual = window[1], min(window[1] - window[0], _LIVE_SPAN_NS)
+    else:
+        end = extent[1] if question.end is None else feed.origin + round(question.end)
+        usual = _LIVE_SPAN_NS if feed.moving else extent[1] - extent[0]
+    start = end - round(question.span or max(usual, 1))
     origin, pending = feed.origin, feed.pending()
     ranks = {process.pid: process.rank for process in feed.hub.processes.values()}
 
