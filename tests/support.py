@@ -251,7 +251,9 @@ class Conversation:
         loop, answer = asyncio.get_running_loop(), b""
         self.tell(line)
         while not answer.endswith(b"\n"):
-            answer += await loop.sock_recv(self._ours, 1)
+            if not (byte := await loop.sock_recv(self._ours, 1)):
+                raise EOFError(f"the program ended before it answered {line!r}")
+            answer += byte
         return answer.decode().strip()
 
     def end(self):

@@ -1,4 +1,6 @@
-"""The four workloads. Each returns one step, which ends with the GPU idle."""
+"""The four workloads, and two long queues. Each returns one step, which ends with the GPU idle."""
+
+import time
 
 import torch
 
@@ -60,4 +62,46 @@ def train():
     return step
 
 
+def _spin(seconds):
+    """A kernel that lasts about so long, at the 1.98 GHz of an H100 or H200."""
+    torch.cuda._sleep(round(seconds * 1.98e9))
+
+
+def queued():
+    """150 kernels of 10 ms, launched at once."""
+    _spin(0.001)
+
+    def step():
+        for _ in range(150):
+            _spin(0.01)
+        torch.cuda.synchronize()
+
+    return step
+
+
+def beside():
+    """A short kernel each millisecond, beside one of 1.5 s on another stream."""
+    x, other = torch.zeros(256, device="cuda").add_(1), torch.cuda.Stream()
+
+    def step():
+        with torch.cuda.stream(other):
+            _spin(1.5)
+        for _ in range(1000):
+            x.add_(1)
+            time.sleep(0.001)
+        torch.cuda.synchronize()
+
+    return step
+
+
 WORKLOADS = {make.__name__: make for make in (storm, decode, graph, train)}
+QUEUES = {make.__name__: make for make in (queued, beside)}
+
+
+def make_room():
+    """Several processes take turns on the card, which cannot hold all their activations at once."""
+    torch.cuda.empty_cache()
+
+
+def describe():
+    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
