@@ -63,6 +63,7 @@ async def assert_nothing_is_lost(job, recording, watch=None):
         output, messages = await process.communicate()
 
     assert process.returncode == 0, messages
+    assert status["notices"] == []
     made, seconds, lags = int(output), (lags[-1][0] - lags[0][0]) / 1e9, [lag for _, lag in lags]
     print(f"{made:,} kernels, {made / seconds:,.0f} a second, {recording.stat().st_size / made:.1f} bytes each")
     print(f"from a kernel's end to the client: median {statistics.median(lags):.0f} ms, most {max(lags):.0f} ms")

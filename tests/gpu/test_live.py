@@ -2,13 +2,15 @@
 
 import subprocess
 import sys
+from bisect import bisect
 from collections import Counter
 
 from full_rate import assert_nothing_is_lost
-from support import STREAMPROF, ask, command, next_events, printed_url, stream_url, view_url
+from support import STREAMPROF, ask, command, next_events, printed_url, stream_url, trace, view_url
 from websockets.asyncio.client import connect
 
 import streamprof
+from streamprof import Kernel, Pause, pacer
 
 
 def test_doctor():
@@ -54,3 +56,13 @@ async def test_torchrun_gives_one_stream_with_both_ranks(python):
     ranks = {process.pid: process.rank for process in remote.processes}
     assert Counter(ranks[kernel.pid] for kernel in kernels) == {0: 1000, 1: 1000}
     assert (len({kernel.gpu for kernel in kernels}), remote.lost) == (1, 0)
+
+
+async def test_a_training_job_on_a_budget_is_traced_in_whole_windows(python, monkeypatch):
+    monkeypatch.setattr(pacer, "SLOT_NS", 2**28)
+    run = await trace(*python("train", "--seconds", 6), budget=0.02)
+    assert (run.profiler.returncode, run.profiler.notices, run.profiler.lost) == (0, (), 0)
+    windows = [pause.end_ns for pause in run.of(Pause, "paused")]
+    kernels = run.of(Kernel)
+    assert all(kernel.timed for kernel in kernels)
+    assert len({bisect(windows, kernel.start_ns) for kernel in kernels}) >= 3
