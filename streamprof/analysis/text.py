@@ -107,7 +107,7 @@ def render_report(report: Report, rows: int = 10) -> RenderableType:
     for finding in report.findings:
         parts += _finding(finding, report)
     if report.devices and not report.findings:
-        parts.append("\nNo findings: nothing that repeats costs enough. One-off waits are listed above.")
+        parts.append("\nNo findings: no known pattern costs enough time here.")
     copies = [
         (row.name, _times(row, Bytes=size(row.bytes), Rate=f"{size(row.bytes_per_second)}/s")) for row in report.copies
     ]
