@@ -103,7 +103,7 @@ def spread(before, after):
 async def main(folder):
     floor = build_floor(folder)
     ours = {
-        "streamprof": Streamprof(),
+        "streamprof": Streamprof(detach=True),
         "streamprof, reading ahead": Streamprof(read_ahead=True),
         "streamprof, reading ahead, one buffer": Streamprof(read_ahead=True, per_thread_buffers=False),
     }
@@ -116,6 +116,8 @@ async def main(folder):
 
         before = await rounds(tools)
         print("untraced, ms:", {name: round(min(before["unprofiled", name]) / 1e6, 2) for name in NAMES}, flush=True)
+        rows = {title: [spread(before["unprofiled", name], before[title, name]) for name in NAMES] for title in tools}
+        table("Before tracing, against the unprofiled process", NAMES, rows)
         megabytes = {title: await tool.job.call("megabytes") for title, tool in tools.items()}
         for tool in tools.values():
             await tool.start()
@@ -137,6 +139,11 @@ async def main(folder):
             await tool.stop()
             rows[title] = [f"{added:.0f}", f"{(time.perf_counter() - began) * 1000:.0f}"]
         table("", ["MB added to the job", "ms to stop"], rows)
+
+        stopped = {title: tools[title] for title in ("unprofiled", "the floor", "streamprof")}
+        after = await rounds(stopped)
+        rows = {title: [spread(before[title, name], after[title, name]) for name in NAMES] for title in stopped}
+        table("After stopping", NAMES, rows)
 
 
 if __name__ == "__main__":

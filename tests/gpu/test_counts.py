@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 
+import pytest
 from support import EXAMPLES, assert_frames, trace
 
 from streamprof import ApiCall, GpuWork, Kernel, Memcpy, Memset
@@ -34,12 +35,14 @@ async def test_jax(python):
     assert len(run.of(Kernel, "tanh")) == 250, run.counts(Kernel)
 
 
+@pytest.mark.any_cupti
 async def test_frame_loop():
     run = await trace(sys.executable, EXAMPLES / "frame_loop.py", "--frames", 200, "--fps", "inf")
     run.assert_whole()
     assert_frames(run, 200)
 
 
+@pytest.mark.any_cupti
 async def test_cpp_launches_of_every_sort(cpp):
     run = await trace(cpp, "launches")
     run.assert_whole()
@@ -70,12 +73,14 @@ async def test_cpp_launches_of_every_sort(cpp):
     assert [call.result for call in run.of(ApiCall) if call.name == "cudaMalloc"] == [0, 0, int(printed["result"])]
 
 
+@pytest.mark.any_cupti
 async def test_eight_threads_with_the_fastest_flushes(cpp):
     run = await trace(cpp, "threads", flush_interval=0.001)
     run.assert_whole()
     assert list(Counter(call.tid for call in run.callers(run.of(Kernel))).values()) == [5000] * 8
 
 
+@pytest.mark.any_cupti
 async def test_a_long_kernel_and_short_ones_beside_it_keep_their_times(cpp):
     run = await trace(cpp, "long_beside_short")
     run.assert_whole()
@@ -84,12 +89,14 @@ async def test_a_long_kernel_and_short_ones_beside_it_keep_their_times(cpp):
     assert len(run.of(Kernel, "tick")) == 1000
 
 
+@pytest.mark.any_cupti
 async def test_device_reset_and_fork(cpp):
     run = await trace(cpp, "reset_and_fork")
     run.assert_whole()
     assert run.counts(Kernel) == {"tick()": 20}
 
 
+@pytest.mark.any_cupti
 async def test_work_queued_at_exit(cpp):
     run = await trace(cpp, "hasty_exit")
     run.assert_whole()

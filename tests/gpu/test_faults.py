@@ -20,8 +20,9 @@ def test_profiling_creates_no_context(python):
 
 
 @pytest.mark.parametrize("detach", ["stay", "detach"])
-def test_two_hundred_captures_under_load_with_graphs_built_before_during_and_between(python, detach):
-    expected, seen = zip(*printed(python("faults", "cycles", detach)), strict=True)
+@pytest.mark.parametrize("library", ["torch", pytest.param("driver", marks=pytest.mark.any_cupti)])
+def test_two_hundred_captures_under_load_with_graphs_built_before_during_and_between(python, library, detach):
+    expected, seen = zip(*printed(python("faults", "cycles", library, detach)), strict=True)
     assert seen == expected
 
 

@@ -8,7 +8,7 @@ from full_rate import assert_nothing_is_lost
 from support import trace
 
 import streamprof
-from streamprof import Kernel
+from streamprof import Kernel, Memcpy, Memset
 
 
 @pytest.fixture(autouse=True)
@@ -26,16 +26,28 @@ async def arrivals(*command, **options):
     return seen
 
 
+@pytest.mark.any_cupti
 async def test_a_kernel_comes_while_the_next_in_its_buffer_still_runs(cpp):
     (_, came), (long, _), _ = sorted(await arrivals(cpp, "blocked", 2000), key=lambda one: one[0].start_ns)
     assert came < long.end_ns - long.duration_ns / 2
 
 
+@pytest.mark.any_cupti
 async def test_with_one_buffer_short_kernels_get_past_a_long_one(cpp):
     seen = await arrivals(cpp, "long_beside_short", per_thread_buffers=False)
     long = max((kernel for kernel, _ in seen), key=lambda kernel: kernel.duration_ns)
     assert Counter(kernel.name for kernel, _ in seen) == {"tick()": 1000, long.name: 1}
     assert sum(came < long.end_ns - long.duration_ns / 4 for _, came in seen) >= 950
+
+
+@pytest.mark.any_cupti
+@pytest.mark.parametrize("per_thread_buffers", [True, False])
+async def test_deep_queues_of_every_sort_of_work_give_each_record_once_and_unchanged(cpp, per_thread_buffers):
+    run = await trace(cpp, "deep_queues", per_thread_buffers=per_thread_buffers)
+    run.assert_whole()
+    assert run.counts(Kernel) == {"spin(long long)": 240, "tick()": 960}
+    assert (len(run.of(Memcpy)), len(run.of(Memset))) == (240, 240)
+    assert min(kernel.duration_ns for kernel in run.of(Kernel, "spin")) > 6.9e6
 
 
 @pytest.mark.parametrize("per_thread_buffers", [True, False])

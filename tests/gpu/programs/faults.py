@@ -7,6 +7,7 @@ import json
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from ticker import Ticker
 
@@ -33,47 +34,58 @@ def no_context():
     return active.value
 
 
-def cycles(detach):
+class TorchWork:
+    """Does what a Ticker does."""
+
+    def __init__(self):
+        import torch
+
+        self._cuda, self._x = torch.cuda, torch.zeros(256, device="cuda").sin_().cos_()
+
+    def tick(self, count):
+        with self._cuda.stream(self._cuda.Stream()):
+            for _ in range(count):
+                self._x.sin_()
+
+    def graph(self, nodes):
+        # Capturing begins by synchronizing the device, which is the program's own doing.
+        graph = self._cuda.CUDAGraph()
+        with self._cuda.graph(graph, stream=self._cuda.Stream(priority=-1), capture_error_mode="thread_local"):
+            for _ in range(nodes):
+                self._x.cos_()
+        return graph.replay
+
+
+def cycles(library, detach):
     """For each of 200 captures, while other threads launch: the graph kernels expected, and those seen and linked."""
-    import torch
 
     def load():
-        with torch.cuda.stream(torch.cuda.Stream()):
-            y = torch.zeros(256, device="cuda")
-            while not stop.is_set():
-                for _ in range(20):
-                    y.sin_()
-                stop.wait(0.001)
-
-    def build():
-        # Capturing begins by synchronizing the device, which is the program's own doing.
-        graphs.append(torch.cuda.CUDAGraph())
-        with torch.cuda.graph(graphs[-1], capture_error_mode="thread_local"):
-            for _ in range(10):
-                x.cos_()
+        while not stop.wait(0.001):
+            work.tick(20)
 
     async def capture(turn):
         async with streamprof.profile(detach=detach == "detach") as profiler:
-            kernels = profiler.events(streamprof.Kernel, name="cos_kernel")
+            kernels = profiler.events(streamprof.Kernel)
             if turn == 50:
-                build()
-            for graph in graphs:
-                graph.replay()
-        assert profiler.notices == ()
-        return 10 * len(graphs), sum(kernel.timed and kernel.launch_ns > 0 for kernel in kernels.drain())
+                replays.append(work.graph(10))
+            for replay in replays:
+                replay()
+        assert profiler.notices == (), (turn, profiler.notices)
+        return 10 * len(replays), sum(k.graph_id > 0 and k.timed and k.launch_ns > 0 for k in kernels.drain())
 
-    x, graphs, counts, stop = torch.zeros(256, device="cuda").sin_().cos_(), [], [], threading.Event()
-    build()
-    threads = [threading.Thread(target=load, daemon=True) for _ in range(3)]
-    for thread in threads:
-        thread.start()
-    for turn in range(200):
-        if turn == 100:
-            build()
-        counts.append(asyncio.run(capture(turn)))
-    stop.set()
-    for thread in threads:
-        thread.join()
+    work = TorchWork() if library == "torch" else Ticker()
+    replays, counts, stop = [work.graph(10)], [], threading.Event()
+    with ThreadPoolExecutor() as pool:
+        loads = [pool.submit(load) for _ in range(3)]
+        try:
+            for turn in range(200):
+                if turn == 100:
+                    replays.append(work.graph(10))
+                counts.append(asyncio.run(capture(turn)))
+        finally:
+            stop.set()
+    for finished in loads:
+        finished.result()
     return counts
 
 

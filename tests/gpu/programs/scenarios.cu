@@ -110,6 +110,37 @@ void long_beside_short() {
   CHECK(cudaDeviceSynchronize());
 }
 
+// Three threads each queue 40 rounds of every sort of work, direct and in a graph, far ahead of the GPU.
+void deep_queues() {
+  std::vector<std::thread> all;
+  for (int t = 0; t < 3; ++t) {
+    all.emplace_back([] {
+      cudaStream_t stream = new_stream();
+      char *data, *pinned;
+      CHECK(cudaMalloc(&data, 1 << 20));
+      CHECK(cudaMallocHost(&pinned, 1 << 20));
+      auto submit = [&] {
+        CHECK(cudaMemsetAsync(data, 1, 1 << 20, stream));
+        spin<<<1, 1, 0, stream>>>(7'000'000);
+        CHECK(cudaMemcpyAsync(pinned, data, 1 << 20, cudaMemcpyDeviceToHost, stream));
+        for (int i = 0; i < 4; ++i) tick<<<1, 1, 0, stream>>>();
+      };
+      cudaGraph_t graph;
+      cudaGraphExec_t executable;
+      CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+      submit();
+      CHECK(cudaStreamEndCapture(stream, &graph));
+      CHECK(cudaGraphInstantiate(&executable, graph));
+      for (int round = 0; round < 40; ++round) {
+        submit();
+        CHECK(cudaGraphLaunch(executable, stream));
+      }
+      CHECK(cudaStreamSynchronize(stream));
+    });
+  }
+  for (auto& thread : all) thread.join();
+}
+
 void reset_and_fork() {
   for (int round = 0; round < 2; ++round) {
     for (int i = 0; i < 10; ++i) tick<<<1, 1>>>();
@@ -193,6 +224,7 @@ int main(int argc, char** argv) {
       {"launches", launches},
       {"threads", threads},
       {"long_beside_short", long_beside_short},
+      {"deep_queues", deep_queues},
       {"reset_and_fork", reset_and_fork},
       {"hasty_exit", hasty_exit},
       {"resources", resources},

@@ -1,29 +1,52 @@
-"""Launches an empty kernel through the driver alone, so that a program starts at once."""
+"""Launches empty kernels through the driver alone, so that a program starts at once and has no CUPTI of its own."""
 
 import ctypes
 
-PTX = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry tick() { ret; }\n"
+PTX = b""".version 7.0
+.target sm_75
+.address_size 64
+.visible .entry tick() { ret; }
+.visible .entry node() { ret; }
+"""
+_THREAD_LOCAL_CAPTURE = 1
 
 
 def check(result):
     assert result == 0, f"CUDA error {result}"
 
 
+def made(function, *arguments):
+    """The handle that a call gives through its first argument."""
+    check(function(ctypes.byref(handle := ctypes.c_void_p()), *arguments))
+    return handle
+
+
 class Ticker:
     def __init__(self):
-        self._driver, self._context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-        module, self._kernel = ctypes.c_void_p(), ctypes.c_void_p()
-        check(self._driver.cuInit(0))
-        check(self._driver.cuDevicePrimaryCtxRetain(ctypes.byref(self._context), 0))
-        check(self._driver.cuCtxSetCurrent(self._context))
-        check(self._driver.cuModuleLoadData(ctypes.byref(module), PTX))
-        check(self._driver.cuModuleGetFunction(ctypes.byref(self._kernel), module, b"tick"))
+        self._driver = driver = ctypes.CDLL("libcuda.so.1")
+        check(driver.cuInit(0))
+        self._context = made(driver.cuDevicePrimaryCtxRetain, 0)
+        check(driver.cuCtxSetCurrent(self._context))
+        module = made(driver.cuModuleLoadData, PTX)
+        self._tick, self._node = (made(driver.cuModuleGetFunction, module, name) for name in (b"tick", b"node"))
 
     def tick(self, count, *, keep_gil=False):
         """From any thread, on a stream of its own. It returns once they have run."""
-        driver, stream = ctypes.PyDLL("libcuda.so.1") if keep_gil else self._driver, ctypes.c_void_p()
+        driver = ctypes.PyDLL("libcuda.so.1") if keep_gil else self._driver
         check(driver.cuCtxSetCurrent(self._context))
-        check(driver.cuStreamCreate(ctypes.byref(stream), 1))
+        stream = made(driver.cuStreamCreate, 1)
         for _ in range(count):
-            check(driver.cuLaunchKernel(self._kernel, 1, 1, 1, 1, 1, 1, 0, stream, None, None))
+            check(driver.cuLaunchKernel(self._tick, 1, 1, 1, 1, 1, 1, 0, stream, None, None))
         check(driver.cuStreamSynchronize(stream))
+        check(driver.cuStreamDestroy_v2(stream))
+
+    def graph(self, nodes):
+        """Returns a function that replays a graph of so many kernels."""
+        driver, graph = self._driver, ctypes.c_void_p()
+        stream = made(driver.cuStreamCreate, 1)
+        check(driver.cuStreamBeginCapture_v2(stream, _THREAD_LOCAL_CAPTURE))
+        for _ in range(nodes):
+            check(driver.cuLaunchKernel(self._node, 1, 1, 1, 1, 1, 1, 0, stream, None, None))
+        check(driver.cuStreamEndCapture(stream, ctypes.byref(graph)))
+        executable = made(driver.cuGraphInstantiateWithFlags, graph, ctypes.c_ulonglong(0))
+        return lambda: check(driver.cuGraphLaunch(executable, stream))
