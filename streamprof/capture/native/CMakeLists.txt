@@ -14,6 +14,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(streamprof MODULE ${sources})
 target_compile_features(streamprof PRIVATE cxx_std_17)
 target_compile_options(streamprof PRIVATE -Wall -Wextra -Wshadow)
+# Each launch passes through many small functions.
+set_target_properties(streamprof PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+target_compile_options(streamprof PRIVATE -fno-semantic-interposition -fno-plt)
 target_include_directories(streamprof SYSTEM PRIVATE ${CUDA_HEADERS})
 target_link_libraries(streamprof PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -1,6 +1,7 @@
 #include "frame.h"
 
 #include <atomic>
+#include <cstring>
 
 namespace streamprof {
 namespace {
@@ -9,6 +10,8 @@ std::atomic<uint64_t> frames_made{0};
 
 // What a string costs beyond its characters: its slots in the deque and the map.
 constexpr size_t kStringOverhead = 80;
+
+constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
 
 }  // namespace
 
@@ -20,6 +23,14 @@ Text Frame::text(std::string_view text) {
   ids_.emplace(strings_.emplace_back(text), id);
   bytes_ += text.size() + kStringOverhead;
   return id;
+}
+
+Text Frame::text(const char* maybe_null) {
+  const char* given = maybe_null ? maybe_null : "";
+  Text& guess = guesses_[reinterpret_cast<uintptr_t>(given) * kGoldenRatio >> 58];
+  const auto index = static_cast<size_t>(guess);
+  if (index >= strings_.size() || std::strcmp(strings_[index].c_str(), given) != 0) guess = text(std::string_view(given));
+  return guess;
 }
 
 Text Frame::text(Label& label) {

@@ -27,12 +27,14 @@ class Frame {
   Frame& operator=(Frame&&) = default;
 
   Text text(std::string_view text);
-  Text text(const char* maybe_null) { return text(std::string_view(maybe_null ? maybe_null : "")); }
+  Text text(const char* maybe_null);
   Text text(Label& label);
 
   template <class Record>
   void add(const Record& record) {
-    sections_[static_cast<size_t>(Record::kTag)].append(reinterpret_cast<const char*>(&record), sizeof record);
+    std::string& section = sections_[static_cast<size_t>(Record::kTag)];
+    section.append(reinterpret_cast<const char*>(&record), sizeof record);
+    __builtin_prefetch(section.data() + section.size() + sizeof record - 1, 1);
     bytes_ += sizeof record;
   }
 
@@ -44,6 +46,8 @@ class Frame {
   size_t bytes_ = 0;
   std::deque<std::string> strings_;  // A deque, because the keys of `ids_` point into its elements.
   std::unordered_map<std::string_view, Text> ids_;
+  // By a string's address, the id that it probably has. Comparing it is quicker than measuring and hashing it.
+  std::array<Text, 64> guesses_{};
   std::array<std::string, static_cast<size_t>(Tag::Count)> sections_;
 };
 

@@ -4,7 +4,9 @@
 #include <deque>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
+#include "brief_lock.h"
 #include "ranges.h"
 
 namespace streamprof {
@@ -33,9 +35,22 @@ class LaunchIndex {
  private:
   // Reached only behind a kernel that holds this many launches back. The oldest then lose their ranges.
   static constexpr size_t kLimit = 1 << 20;
+  static constexpr size_t kMostFresh = 1 << 16;
 
-  std::mutex mutex_;
+  using Entries = std::vector<std::pair<uint32_t, Launch>>;
+
+  // Both need `mutex_`.
+  void index_fresh() noexcept;
+  void retire_oldest();
+
+  // Launching threads only append. Indexing there would miss the cache several times in each launch.
+  BriefLock fresh_mutex_;
   std::atomic<uint64_t> next_{0};
+  Entries fresh_;
+
+  alignas(64) std::mutex mutex_;
+  Entries taken_;
+  uint64_t indexed_ = 0;
   std::deque<uint32_t> order_;
   std::unordered_map<uint32_t, Launch> launches_;
 };
