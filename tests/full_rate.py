@@ -70,6 +70,8 @@ async def assert_nothing_is_lost(job, recording, watch=None):
     print("by tenths of the run:", [round(lag) for lag in lags[:: len(lags) // 10]])
     assert (kernels, lost) == (made, 0)
     with pa.ipc.open_stream(recording) as stream:
+        counted = [stream.schema.get_field_index(name) for name in ("graph_id", "start_ns", "count")]
+    with pa.ipc.open_stream(recording, options=pa.ipc.IpcReadOptions(included_fields=counted)) as stream:
         assert count(stream) == (made, 0)
     assert (figures["kernels"]["rows"][0]["count"], figures["lost"], status["lost"]) == (made, 0, 0)
     return made
@@ -88,6 +90,7 @@ class MemoryWatch:
             children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
             self.server.append(usage(pid)[1])
             self.job.append(max(usage(child)[1] for child in children))
+            print(f"{time.strftime('%T')}: {kernels:,} kernels; {self}", flush=True)
 
     def __str__(self):
         return f"MB of streamprof: {[*map(round, self.server)]}; of the job: {[*map(round, self.job)]}"

@@ -93,7 +93,7 @@ class LiveSource(Source):
 
     @property
     def _in_force(self) -> Settings:
-        return replace(self._settings, paused=self._settings.paused or self._resting)
+        return replace(self._settings, paused=self._settings.paused or self._resting, resting=self._resting)
 
     async def _apply(self) -> list[Connection]:
         connections = list(await self._connections())

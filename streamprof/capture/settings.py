@@ -65,13 +65,14 @@ class Settings:
     capture: frozenset[str] = _DEFAULT_CAPTURE
     enter_exit: bool = False
     paused: bool = False
+    resting: bool = False
     detach: bool = False
     budget: float = 0.0
     metrics: tuple[str, ...] = ()
     sample_interval: float = 0.01
     queue_bytes: int = 64 << 20
     flush_interval: float = 0.01
-    per_thread_buffers: bool = True
+    per_thread_buffers: bool | None = None
     device_buffer_bytes: int = 0
     device_buffer_limit: int = 0
 
@@ -110,6 +111,7 @@ class Settings:
             f"kinds {' '.join(self.capture)}",
             f"enter_exit {int(self.enter_exit)}",
             f"paused {int(self.paused)}",
+            f"resting {int(self.resting)}",
         ]
 
     def lines(self) -> list[str]:
@@ -117,7 +119,7 @@ class Settings:
         return [
             f"queue_bytes {int(self.queue_bytes)}",
             f"flush_interval_ms {round(self.flush_interval * 1000)}",
-            f"per_thread_buffers {int(self.per_thread_buffers)}",
+            *([] if self.per_thread_buffers is None else [f"per_thread_buffers {int(self.per_thread_buffers)}"]),
             f"device_buffer_bytes {int(self.device_buffer_bytes)}",
             f"device_buffer_limit {int(self.device_buffer_limit)}",
             f"detach {int(bool(self.detach or self.budget))}",

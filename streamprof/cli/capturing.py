@@ -27,7 +27,10 @@ Capture = Annotated[
 ]
 EnterExit = Annotated[bool | None, _option("Report each call as it is entered, too.", "--enter-exit/--no-enter-exit")]
 Paused = Annotated[bool, _option("Start with tracing off, until it is resumed.", "--paused")]
-Detach = Annotated[bool, _option("Finalize CUPTI at each pause; not yet verified on a GPU.", "--detach")]
+Detach = Annotated[
+    bool,
+    _option("Finalize CUPTI at each pause, for full speed. A launch at that moment can crash the job.", "--detach"),
+]
 Budget = Annotated[
     str | None,
     _option("Trace only in windows, which cost the job about this share of its time. Implies --detach.", metavar="1%"),

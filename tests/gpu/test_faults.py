@@ -10,6 +10,8 @@ from support import ENDINGS, Conversation, cli, printed, read_all, trace
 import streamprof
 from streamprof import Kernel
 
+LIBRARIES = ["torch", pytest.param("driver", marks=pytest.mark.any_cupti)]
+
 
 def test_eight_threads_with_tiny_buffers_while_one_holds_the_gil(python):
     assert printed(python("faults", "gil")) == 16_000
@@ -19,11 +21,23 @@ def test_profiling_creates_no_context(python):
     assert printed(python("faults", "no_context")) == 0
 
 
+@pytest.mark.parametrize("others", ["busy", "sporadic"])
 @pytest.mark.parametrize("detach", ["stay", "detach"])
-@pytest.mark.parametrize("library", ["torch", pytest.param("driver", marks=pytest.mark.any_cupti)])
-def test_two_hundred_captures_under_load_with_graphs_built_before_during_and_between(python, library, detach):
-    expected, seen = zip(*printed(python("faults", "cycles", library, detach)), strict=True)
-    assert seen == expected
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_two_hundred_captures_under_load_with_graphs_built_before_during_and_between(python, library, detach, others):
+    counts = printed(python("faults", "cycles", library, detach, others))
+    assert [(turn, four) for turn, four in enumerate(counts) if len(set(four)) > 1] == []
+
+
+@pytest.mark.parametrize("detach", ["stay", "detach"])
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_pausing_and_resuming_spoil_no_graph_that_is_being_captured(python, library, detach):
+    assert set(printed(python("faults", "capturing", library, detach))) == {True}
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_budget_detaches_two_hundred_times_under_load(python, library):
+    assert printed(python("faults", "budgeted", library)) == []
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -90,4 +104,4 @@ async def test_a_hundred_million_kernels_in_flat_memory(python, tmp_path):
     assert made == 100_000_000
     # By half-way the history is full.
     for megabytes in (host.server, host.job, on_gpu):
-        assert max(megabytes[7:]) < 1.15 * max(megabytes[:7])
+        assert max(megabytes[7:]) < 1.15 * max(megabytes[5:7])

@@ -52,6 +52,7 @@ def build(compiler, parent, *flags):
         ("libcuda.so.1", "driver"),
         ("libnvidia-ml.so.1", "nvml"),
         ("libannotated.so", "annotated"),
+        ("libtorch_cpu.so", "pytorch"),
     ):
         _library(compiler, driver.with_name(library), [HERE / f"{source}.cpp"], *flags)
     (folder / "call_names.inc").write_text(

@@ -18,6 +18,10 @@ class Cuda:
         name = name.encode() if isinstance(name, str) else name
         self._driver.standin_launch(name, count, ctypes.c_int64(int(ns)), stream)
 
+    def launch_slowly(self, seconds, ns):
+        """The call takes so long before it submits its kernel."""
+        self._driver.standin_launch_slowly(round(seconds * 1e6), ctypes.c_int64(round(ns)))
+
     def launch_graph(self, name, nodes, ns=100):
         self._driver.standin_launch_graph(name.encode(), nodes, ctypes.c_int64(ns))
 
@@ -86,8 +90,17 @@ class Cupti:
         return self._library.standin_finalized()
 
     @property
+    def races(self):
+        """How often work was submitted while it was being finalized or, before 13.0 Update 1, switched."""
+        return self._library.standin_races()
+
+    @property
     def buffers_requested(self):
         return self._library.standin_buffers_requested()
+
+    def straggle(self):
+        """Leaves a record in a new buffer, after tracing has ended."""
+        self._library.standin_straggle()
 
     def flush(self):
         """Hands the collector all finished work now."""

@@ -9,6 +9,7 @@
 //   STANDIN_FAIL=NAME            that function fails, with STANDIN_ERROR or else CUPTI_ERROR_UNKNOWN
 //   STANDIN_BUFFER_RECORDS=N     a buffer is full after so many records
 //   STANDIN_AMEND=1              kernels end a nanosecond later when returned than they seemed to before
+//   STANDIN_SPOIL=1              the last record of each buffer is returned unreadable
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -45,23 +46,26 @@ struct State {
   std::set<CUpti_ActivityKind> kinds;
   std::map<CUpti_ActivityAttribute, uint64_t> attributes;
   std::map<std::thread::id, std::deque<Buffer>> buffers;
+  std::atomic<bool> kernels_on{false};
   std::atomic<size_t> dropped{0};
-  std::atomic<int> finalized{0}, requests{0};
+  std::atomic<int> finalized{0}, requests{0}, races{0};
   std::atomic<CUpti_CallbackFunc> callback{nullptr};
   std::atomic<bool> enabled[CUPTI_CB_DOMAIN_SIZE][kIds] = {};
   std::mt19937 random{static_cast<unsigned>(setting("STANDIN_LATE", 0))};
   const int late_seed = setting("STANDIN_LATE", 0);
   const size_t most_records = setting("STANDIN_BUFFER_RECORDS", 1 << 30);
+  const bool spoils = setting("STANDIN_SPOIL", 0);
   const bool amends = setting("STANDIN_AMEND", 0);
   // Records only grow at the end. Those of 12.4 are the structs that the driver fills in.
   const size_t growth = setting("STANDIN_CUPTI", 130001) == 22 ? 0 : 48;
   const std::string failing = getenv("STANDIN_FAIL") ? getenv("STANDIN_FAIL") : "";
 }& state = *new State;
 
-thread_local CUptiResult last_error = CUPTI_SUCCESS;
 thread_local bool in_exit_callback = false;
+// A launch that began while kernels were on leaves its record, even if they are turned off meanwhile.
+thread_local bool call_began_traced = false;
 
-CUptiResult fail(int error) { return last_error = static_cast<CUptiResult>(error); }
+CUptiResult fail(int error) { return static_cast<CUptiResult>(error); }
 
 #define MAY_FAIL \
   if (state.failing == __func__) return fail(setting("STANDIN_ERROR", CUPTI_ERROR_UNKNOWN))
@@ -102,13 +106,15 @@ void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* d
   const bool of_api = domain == CUPTI_CB_DOMAIN_RUNTIME_API || domain == CUPTI_CB_DOMAIN_DRIVER_API;
   in_exit_callback = of_api && static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_EXIT;
   if (auto callback = state.callback.load(); callback && wanted) callback(nullptr, domain, id, data);
+  if (of_api) call_began_traced = !in_exit_callback && state.kernels_on;
   in_exit_callback = false;
 }
 
 void on_record(const void* record, size_t size, uint64_t finish_ns) {
   const auto kind = static_cast<const CUpti_Activity*>(record)->kind;
   std::lock_guard lock(state.mutex);
-  if (kind < CUPTI_ACTIVITY_KIND_COUNT ? !state.kinds.count(kind) : state.kinds.empty()) return;
+  const bool straggles = kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && call_began_traced && state.request;
+  if (!straggles && (kind < CUPTI_ACTIVITY_KIND_COUNT ? !state.kinds.count(kind) : state.kinds.empty())) return;
   auto& own = state.buffers[shares_buffers() ? std::thread::id() : std::this_thread::get_id()];
   if (own.empty() || own.back().sealed || own.back().used + record_size(kind) > own.back().size ||
       own.back().records.size() == state.most_records) {
@@ -162,6 +168,19 @@ void deliver_late(std::vector<Buffer> ready) {
   }).detach();
 }
 
+// Takes a while, in which a launch would have harmed the real one.
+void stay_exposed() {
+  const uint32_t before = standin_submitted();
+  std::this_thread::sleep_for(std::chrono::milliseconds(3));
+  state.races += standin_submitted() != before;
+}
+
+void switch_kind(CUpti_ActivityKind kind, bool on) {
+  if (kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) return;
+  if (setting("STANDIN_CUPTI", 130001) < 130001) stay_exposed();
+  state.kernels_on = on;
+}
+
 void forget_subscriber() {
   state.callback = nullptr;
   for (auto& domain : state.enabled) {
@@ -177,8 +196,6 @@ CUptiResult cuptiGetVersion(uint32_t* version) {
 }
 
 CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "CUPTI_ERROR", CUPTI_SUCCESS; }
-
-CUptiResult cuptiGetLastError() { return std::exchange(last_error, CUPTI_SUCCESS); }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void*) {
   MAY_FAIL;
@@ -208,8 +225,10 @@ CUptiResult cuptiFinalize() {
   // The only place where the header allows it while the program runs.
   if (!in_exit_callback) abort();
   forget_subscriber();
+  stay_exposed();
   std::lock_guard lock(state.mutex);
   state.kinds.clear();
+  state.kernels_on = false;
   state.buffers.clear();
   state.request = nullptr;
   ++state.finalized;
@@ -219,11 +238,36 @@ CUptiResult cuptiFinalize() {
 
 extern "C" int standin_finalized() { return state.finalized; }
 
+// As a launch does that overlaps the disabling of its kind, and writes its record after the last flush.
+extern "C" void standin_straggle() {
+  CUpti_ActivityMemset4 record{CUPTI_ACTIVITY_KIND_MEMSET};
+  record.start = record.end = now_ns();
+  cuptiActivityEnable(record.kind);
+  on_record(&record, sizeof record, 0);
+  cuptiActivityDisable(record.kind);
+}
+
+extern "C" int standin_races() { return state.races; }
+
 extern "C" int standin_buffers_requested() { return state.requests; }
 
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   MAY_FAIL;
   return state.enabled[domain][id] = on, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain) {
+  MAY_FAIL;
+  for (auto& flag : state.enabled[domain]) flag = on;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableAllDomains(uint32_t on, CUpti_SubscriberHandle) {
+  MAY_FAIL;
+  for (auto& domain : state.enabled) {
+    for (auto& flag : domain) flag = on;
+  }
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
@@ -289,12 +333,14 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   MAY_FAIL;
   if (int error = setting("STANDIN_ENABLE_ERROR", 0)) return fail(error);
+  switch_kind(kind, true);
   std::lock_guard lock(state.mutex);
   return state.kinds.insert(kind), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   MAY_FAIL;
+  switch_kind(kind, false);
   std::lock_guard lock(state.mutex);
   return state.kinds.erase(kind), CUPTI_SUCCESS;
 }
@@ -309,6 +355,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
       if (!own.empty()) own.back().sealed = true;
       for (; !own.empty() && settle(own.front(), flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); own.pop_front()) {
         if (state.amends) amend(own.front());
+        if (state.spoils) kind_at(own.front().records.back().first) |= kUnfinished;
         ready.push_back(std::move(own.front()));
       }
       for (auto held = own.begin(); shares_buffers() && held != own.end(); ++held) settle(*held, false);

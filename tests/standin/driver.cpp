@@ -21,7 +21,7 @@ constexpr auto kDriver = CUPTI_CB_DOMAIN_DRIVER_API;
 
 std::atomic<const Tool*> tool{nullptr};
 std::atomic<bool> initialised{false};
-std::atomic<uint32_t> last_correlation{0};
+std::atomic<uint32_t> last_correlation{0}, submitted{0};
 thread_local uint32_t correlation = 0;
 thread_local bool in_call = false;
 CUctx_st context{0};
@@ -47,6 +47,7 @@ CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int r
 // Queues work behind what its stream already has. A negative duration gives the zero times of a full device pool.
 template <class Record>
 void submit(Record record, uint32_t stream, int64_t duration_ns) {
+  ++submitted;
   if (duration_ns >= 0) {
     std::lock_guard lock(mutex);
     record.start = std::max(now_ns(), stream_ends[stream]);
@@ -128,6 +129,8 @@ void standin_attach(const Tool* new_tool) { tool = new_tool; }
 
 void standin_set_next_correlation_id(uint32_t id) { last_correlation = id - 1; }
 
+uint32_t standin_submitted() { return submitted; }
+
 void standin_unknown_record() { note(CUpti_Activity{static_cast<CUpti_ActivityKind>(9999)}); }
 
 void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t stream) {
@@ -137,6 +140,13 @@ void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t s
       call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] { submit(kernel(name), stream, duration_ns); }, 0, name);
     }, 0, name);
   }
+}
+
+void standin_launch_slowly(int microseconds, int64_t duration_ns) {
+  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, [&] {
+    usleep(microseconds);
+    submit(kernel("slow"), 7, duration_ns);
+  });
 }
 
 void standin_launch_graph(const char* name, int nodes, int64_t duration_ns) {

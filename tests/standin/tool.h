@@ -17,6 +17,7 @@ constexpr uint32_t kContextId = 1;
 
 extern "C" {
 void standin_attach(const Tool* tool);
+uint32_t standin_submitted();
 void standin_set_next_correlation_id(uint32_t id);
 }
 

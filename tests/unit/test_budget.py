@@ -4,8 +4,7 @@ import re
 from collections import Counter
 
 import pytest
-from standin.cuda import Cupti
-from support import DECODE, TRAIN, cli, launching, read_all, report_on, until, write_recording
+from support import DECODE, TRAIN, cli, read_all, report_on, write_recording
 
 import streamprof
 from streamprof import ApiCall, Batch, Kernel, Pause, Process, Range, SettingsError, pacer
@@ -25,7 +24,7 @@ def kernels(count, every, ns, **fields):
     return Batch.of([Kernel("k", EPOCH + i * every, EPOCH + i * every + ns, **fields) for i in range(count)])
 
 
-@pytest.mark.parametrize(("path", "slowdown"), [(DECODE, 1.22), (TRAIN, 1.01)])
+@pytest.mark.parametrize(("path", "slowdown"), [(DECODE, 1.24), (TRAIN, 1.01)])
 async def test_the_cost_of_a_real_job_is_at_least_what_was_measured_on_a_gpu(path, slowdown):
     async with streamprof.open(path) as profiler:
         batches = [batch async for batch in profiler.batches()]
@@ -74,15 +73,16 @@ def test_a_job_that_costs_less_than_the_budget_is_traced_throughout():
     assert simulate(0.01, 0.009, 20 * MS, EPOCH, seconds=600)[1] == [EPOCH]
 
 
-async def test_windows_hold_whole_events_and_reports_say_how_much_they_cover(cuda, short_slots, tmp_path):
-    finalized = Cupti().finalized
-    with launching(cuda, threads=2):
-        async with streamprof.profile(budget=0.02) as profiler:
-            await profiler.record(tmp_path / "a.arrows")
-            pauses = []
-            profiler.on(Pause, pauses.append)
-            await until(lambda: sum(pause.name == "paused" for pause in pauses) >= 3)
-    assert Cupti().finalized >= finalized + 3
+async def test_windows_hold_whole_events_and_reports_say_how_much_they_cover(program, short_slots, tmp_path):
+    job = program("""
+        from standin.cuda import Cupti
+        cuda = Cuda()
+        while Cupti().finalized < 3:
+            cuda.launch(count=20, ns=10)
+            time.sleep(0.001)
+        """)
+    async with streamprof.launch(job, budget=0.02) as profiler:
+        await profiler.record(tmp_path / "a.arrows")
     assert (profiler.notices, profiler.processes[0].budget) == ((), 0.02)
     seen, report = await read_all(tmp_path / "a.arrows", Kernel), await report_on(tmp_path / "a.arrows")
     assert report.counts["kernel"] == sum(kernel.timed for kernel in seen) > 0

@@ -21,11 +21,11 @@ def names(events):
 
 
 @pytest.fixture
-def trial(monkeypatch):
-    monkeypatch.setenv("STREAMPROF_READ_AHEAD_TRIAL", "1")
+def unverified(monkeypatch):
+    monkeypatch.setenv("STANDIN_CUPTI", "130099")
 
 
-async def test_a_long_kernel_holds_back_only_the_few_in_its_small_buffer(launched):
+async def test_a_long_kernel_holds_back_only_the_few_in_its_small_buffer(launched, unverified):
     async with launched() as (profiler, job):
         kernels = watch(profiler, Kernel)
         await job.say(f"cuda.launch('short', 100), cuda.launch('long', ns={ENDLESS})")
@@ -40,8 +40,7 @@ async def test_buffers_grow_with_the_rate(launched):
         assert int(await job.say("Cupti().buffers_requested")) < smallest_buffers / 5
 
 
-async def test_nothing_is_read_ahead_on_a_version_that_is_not_verified(launched, monkeypatch):
-    monkeypatch.setenv("STANDIN_CUPTI", "130099")
+async def test_nothing_is_read_ahead_on_a_version_that_is_not_verified(launched, unverified):
     async with launched(flush_interval=1) as (profiler, job):
         events = watch(profiler, Kernel, Pending)
         await job.say(f"cuda.launch_graph('node', 2, ns=1), cuda.launch('long', ns={ENDLESS})")
@@ -49,7 +48,7 @@ async def test_nothing_is_read_ahead_on_a_version_that_is_not_verified(launched,
         assert {event.kind for event in events} == {"pending"}
 
 
-async def test_work_that_is_read_ahead_comes_whole_and_once(launched, trial):
+async def test_work_that_is_read_ahead_comes_whole_and_once(launched):
     async with launched() as (profiler, job):
         work, ranges = watch(profiler, GpuWork), watch(profiler, Range)
         await job.say("(step := __import__('streamprof').range('step')).__enter__()")
@@ -64,15 +63,24 @@ async def test_work_that_is_read_ahead_comes_whole_and_once(launched, trial):
     assert (step.kernels, step.gpu_ns, profiler.notices) == (101, 103_000, ())
 
 
-async def test_with_one_buffer_it_gets_past_a_long_kernel_on_another_stream(launched, trial):
-    async with launched(per_thread_buffers=False) as (profiler, job):
+async def test_without_reading_ahead_a_long_kernel_holds_back_no_other_thread(launched, unverified):
+    async with launched() as (profiler, job):
+        kernels = watch(profiler, Kernel)
+        await job.say(f"cuda.launch('long', ns={ENDLESS}, stream=8)")
+        await job.say("__import__('threading').Thread(target=cuda.launch, args=['short', 100]).start()")
+        await until(lambda: len(kernels) == 100)
+        assert names(kernels) == {"short": 100}
+
+
+async def test_it_gets_past_a_long_kernel_on_another_stream(launched):
+    async with launched() as (profiler, job):
         kernels = watch(profiler, Kernel)
         await job.say(f"cuda.launch('long', ns={ENDLESS}, stream=8), cuda.launch('short', 100)")
         await until(lambda: len(kernels) > 80)
     assert names(kernels) == {"short": 100, "long": 1}
 
 
-async def test_a_record_that_changes_is_reported_and_ends_reading_ahead(launched, trial, monkeypatch):
+async def test_a_record_that_changes_is_reported_and_ends_reading_ahead(launched, monkeypatch):
     monkeypatch.setenv("STANDIN_AMEND", "1")
     async with launched(flush_interval=0.2) as (profiler, job):
         kernels = watch(profiler, Kernel)

@@ -47,6 +47,24 @@ async def test_an_error_from_any_call(program, monkeypatch, function, message):
         assert (len(run.callers(run.of(Kernel))), run.profiler.notices) == (5, ())
 
 
+async def test_records_that_cannot_be_read_are_not_lost_in_silence(program, monkeypatch):
+    monkeypatch.setenv("STANDIN_SPOIL", "1")
+    run = await trace(*program("Cuda().launch(count=5)"), flush_interval=1)
+    assert len(run.of(Kernel)) < 5
+    assert ["an unknown number are missing" in notice for notice in run.profiler.notices] == [True]
+
+
+async def test_a_buffer_left_from_before_a_pause_takes_no_new_work(launched):
+    async with launched(flush_interval=1) as (profiler, job):
+        kernels = profiler.events(Kernel)
+        await profiler.pause()
+        await job.say("Cupti().straggle()")
+        await profiler.resume()
+        await job.say("cuda.launch(ns=3e8)")
+        await profiler.pause()
+        assert [(kernel.duration_ns, kernel.launch_ns > 0) for kernel in kernels.drain()] == [(3e8, True)]
+
+
 async def test_correlation_ids_stay_distinct_past_32_bits(cuda):
     def work():
         for next_id in (5, 2**30, 2**31, 3 * 2**30, 2**32 - 3, 5, 2**30):

@@ -1,11 +1,11 @@
-"""Pausing, starting dormant, detaching, and sharing a process with another profiler."""
+"""Pausing, starting dormant, and sharing a process with another profiler."""
 
 import subprocess
 from collections import Counter
 
 import pytest
 from standin.cuda import Cupti
-from support import OBEDIENT, captured, cli, command, launching, printed_url, read_all, report_on, until
+from support import OBEDIENT, captured, cli, command, launching, printed_url, read_all, report_on
 
 import streamprof
 from streamprof import ApiCall, CaptureError, Kernel, Pause, Range
@@ -48,23 +48,23 @@ async def test_a_pause_is_marked_and_is_not_idle_time(cuda, tmp_path):
         assert "of the time was traced" in report.notes[0]
 
 
-@pytest.mark.parametrize("detach", [False, True])
-async def test_two_hundred_cycles_while_other_threads_launch(cuda, detach):
+@pytest.mark.parametrize(("detach", "cycles"), [(False, 200), (True, 20)])
+async def test_many_cycles_while_other_threads_launch(cuda, detach, cycles):
     with launching(cuda, threads=3):
         async with streamprof.profile(detach=detach) as profiler:
             events = profiler.events(Kernel, ApiCall, name="Graph")
-            for turn in range(200):
+            for turn in range(cycles):
                 cuda.launch_graph("graph node", 1 + turn % 5)
                 await profiler.pause()
                 cuda.launch_graph("graph unseen", 1)
                 await profiler.resume()
-        for turn in range(200):
+        for turn in range(cycles):
             nodes = await captured(lambda n=turn: cuda.launch_graph("node", 1 + n % 5), Kernel, detach=detach)
             assert sum(kernel.name == "node" and kernel.timed for kernel in nodes) == 1 + turn % 5
     events = events.drain()
     launches = [event.correlation_id for event in events if isinstance(event, ApiCall)]
     nodes = Counter(event.correlation_id for event in events if isinstance(event, Kernel))
-    assert [nodes[id] for id in launches] == [1 + turn % 5 for turn in range(200)]
+    assert [nodes[id] for id in launches] == [1 + turn % 5 for turn in range(cycles)]
 
 
 async def test_a_dormant_job_has_no_cupti_until_it_is_resumed(launched):
@@ -107,23 +107,6 @@ async def test_the_command_line_resumes_and_pauses(program, tmp_path):
     assert "nothing could resume" in cli("run", "--paused", "--no-serve", "true").stderr
 
 
-@pytest.mark.parametrize(
-    ("options", "version", "finalized", "notice"),
-    [({}, 130001, "0", ""), ({"detach": True}, 130001, "1", ""), ({"detach": True}, 22, "0", "before 12.6")],
-)
-async def test_cupti_is_finalized_when_asked_and_safe(launched, monkeypatch, options, version, finalized, notice):
-    monkeypatch.setenv("STANDIN_CUPTI", str(version))
-    async with launched(**options) as (profiler, job):
-        kernels = profiler.events(Kernel)
-        await job.say("cuda.launch()")
-        await profiler.pause()
-        assert await job.say("Cupti().finalized") == finalized
-        await profiler.resume()
-        await job.say("cuda.launch()")
-    assert len({kernel.correlation_id for kernel in kernels.drain()}) == 2
-    assert [notice in text for text in profiler.notices] == [True] * bool(notice)
-
-
 async def test_another_profiler_works_during_a_pause_and_we_after_it(launched):
     async with launched() as (profiler, job):
         kernels = profiler.events(Kernel)
@@ -144,12 +127,18 @@ async def test_another_profiler_works_during_a_pause_and_we_after_it(launched):
 async def test_one_that_comes_while_we_trace_is_explained_and_cupti_is_not_finalized_under_it(launched):
     async with launched(detach=True) as (profiler, job):
         kernels = profiler.events(Kernel)
-        assert await job.say("Cupti().start_rival(), cuda.launch('ours', 3)") == "(False, None)"
-        await until(lambda: profiler.notices)
+        await job.say("(torch := __import__('ctypes').CDLL('libtorch_cpu.so')).standin_set_profiler(EMIT_NVTX := 3)")
+        await job.say("time.sleep(0.5), cuda.launch('ours')")
+        await profiler.flush()
+        assert profiler.notices == ()
+        assert await job.say("(torch.standin_set_profiler(KINETO := 2), Cupti().start_rival())[1]") == "False"
+        launches = 1
+        while not profiler.notices:
+            launches += await job.say("time.sleep(0.01) or cuda.launch('ours')") == "None"
         await profiler.pause()
         assert await job.say("Cupti().finalized") == "0"
-    assert names(kernels) == {"ours": 3}
-    assert "sees no kernels. Pause streamprof" in profiler.notices[0]
+    assert names(kernels) == {"ours": launches}
+    assert "torch.profiler was started while streamprof holds CUPTI" in profiler.notices[0]
     assert "another profiler may be using it" in profiler.notices[1]
 
 
@@ -164,12 +153,11 @@ async def test_one_that_came_first_is_named_and_left_alone(cuda, monkeypatch):
         assert Cupti().stop_rival() == 3
 
 
-def test_pytorchs_is_known_by_its_library_and_the_message_says_how_to_make_it_let_go(program, standins, tmp_path):
-    (tmp_path / "libtorch_cpu.so").write_bytes((standins / "driver/libannotated.so").read_bytes())
-    job = program(f"""
+def test_pytorchs_is_known_by_its_library_and_the_message_says_how_to_make_it_let_go(program):
+    job = program("""
         import ctypes, streamprof
         from standin.cuda import Cupti
-        ctypes.CDLL({str(tmp_path / "libtorch_cpu.so")!r})
+        ctypes.CDLL("libtorch_cpu.so")
         Cuda(), Cupti().start_rival(), Cupti().stop_rival(let_go=False)
         with streamprof.capture():
             pass

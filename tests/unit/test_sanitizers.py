@@ -48,11 +48,10 @@ def sanitized(request, tmp_path_factory):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("version", "late", "records"), [(22, 0, 1 << 20), (130501, 1, 1 << 20), (130001, 2, 3)])
+@pytest.mark.parametrize(("version", "late", "records"), [(22, 0, 1 << 20), (130599, 1, 1 << 20), (130001, 2, 3)])
 async def test_every_event_arrives(cuda, sanitized, monkeypatch, version, late, records):
     for name, value in {"CUPTI": version, "LATE": late, "BUFFER_RECORDS": records}.items():
         monkeypatch.setenv(f"STANDIN_{name}", str(value))
-    monkeypatch.setenv("STREAMPROF_READ_AHEAD_TRIAL", str(int(late > 0)))
     run = await trace(*sanitized, 100, **EVERYTHING)
     assert (run.output, run.profiler.returncode) == ("started\n", 0)
     assert run.counts(Kernel) == {"eager": 2400, "untimed": 800, "node": 4000, "long": 1, "endless": 1}
@@ -68,7 +67,6 @@ async def test_every_event_arrives(cuda, sanitized, monkeypatch, version, late, 
 @pytest.mark.parametrize("detach", [False, True])
 async def test_pausing_and_a_reader_that_goes_away_while_threads_launch(cuda, sanitized, monkeypatch, tmp_path, detach):
     monkeypatch.setenv("STANDIN_LATE", "3")
-    monkeypatch.setenv("STREAMPROF_READ_AHEAD_TRIAL", "1")
     with Conversation() as job, open(tmp_path / "errors", "w+") as errors:
         with pytest.raises(InterruptedError):  # noqa: PT012
             async with streamprof.launch(

@@ -8,6 +8,7 @@
 #include "decode.h"
 #include "process.h"
 #include "read_ahead.h"
+#include "stepping.h"
 
 namespace streamprof::activity {
 namespace {
@@ -17,7 +18,7 @@ namespace {
 constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
                                          CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
 
-bool enabled = false;
+bool enabled = false, ever_enabled = false;
 std::atomic<CUptiResult> reading_error{CUPTI_SUCCESS};
 
 void CUPTIAPI on_buffer_requested(uint8_t** buffer, size_t* size, size_t* max_records) noexcept {
@@ -36,8 +37,10 @@ void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t, 
     while ((result = cupti().ActivityGetNextRecord(buffer, written, &record)) == CUPTI_SUCCESS) {
       if (!returning.was_sent(*record)) decode(*record);
     }
-    // Those two are how a buffer ends.
-    if (written && result != CUPTI_ERROR_MAX_LIMIT_REACHED && result != CUPTI_ERROR_INVALID_KIND) reading_error = result;
+    // Stepping ends with an invalid kind at the zeros after the last record, and also at a record that is not whole.
+    const bool at_end = result == CUPTI_ERROR_INVALID_KIND ? kind_at(after_finished({buffer, written})) == 0
+                                                           : result == CUPTI_ERROR_MAX_LIMIT_REACHED;
+    if (written && !at_end) reading_error = result;
   }
   buffers().take_back(buffer, written);
 }
@@ -74,9 +77,11 @@ CUptiResult choose_unified_memory_counters() {
 }  // namespace
 
 void enable(const Settings& settings) {
+  // Reading ahead gets past a long kernel only in a shared buffer. Without it, sharing lets one thread hold back all.
+  const bool per_thread = settings.per_thread_buffers.value_or(!read_ahead::is_on(settings.read_ahead_trial));
   // These only make tracing cheaper or plainer, so a refusal is no reason to stop.
   set_attribute<uint8_t>(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 1);
-  set_attribute<uint8_t>(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, settings.per_thread_buffers);
+  set_attribute<uint8_t>(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, per_thread);
   cupti().SetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
   if (size_t bytes = settings.device_buffer_bytes) {
     check(set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE, bytes), "accept device_buffer_bytes");
@@ -85,6 +90,9 @@ void enable(const Settings& settings) {
     check(set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT, limit), "accept device_buffer_limit");
   }
   check(cupti().ActivityRegisterCallbacks(on_buffer_requested, on_buffer_completed), "register buffer callbacks");
+  // A launch that overlapped the last capture's end can leave CUPTI holding a buffer that has been written off. New
+  // records must not go there, since nothing would wait for them.
+  if (std::exchange(ever_enabled, true)) force_flush();
   enabled = true;
   for (auto kind : kKinds) check(cupti().ActivityEnable(kind), "enable activity records");
 }

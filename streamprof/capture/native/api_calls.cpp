@@ -5,6 +5,7 @@
 
 #include "clock.h"
 #include "cupti_api.h"
+#include "gate.h"
 #include "launches.h"
 #include "queue.h"
 #include "rivals.h"
@@ -71,46 +72,54 @@ void report(const Thread& thread, Call& call, const CUpti_CallbackData& data, La
   });
 }
 
+void forget_stale_calls(Thread& thread) {
+  auto& open = thread.calls;
+  if (std::none_of(open.begin(), open.end(), std::mem_fn(&OpenCall::is_stale))) return;
+  std::lock_guard lock(thread.mutex);
+  open.erase(std::remove_if(open.begin(), open.end(), std::mem_fn(&OpenCall::is_stale)), open.end());
+}
+
 void on_enter(const std::shared_ptr<Thread>& owner, Call& call, const CUpti_CallbackData& data) {
   Thread& thread = *owner;
-  note_context(thread, data);
+  forget_stale_calls(thread);
   // A call made by a runtime call shares its id, and is reported as part of it.
   bool reported = call.reported, submits = call.submits;
-  std::unique_lock lock(thread.mutex);
   for (const OpenCall& outer : thread.calls) {
     if (outer.correlation_id != data.correlationId) continue;
     reported &= !outer.reported;
     submits &= outer.first_launch == kNoLaunch;
   }
   if (!reported && !submits && !thread.calls.empty()) return;
-  lock.unlock();
 
+  note_context(thread, data);
   auto scope = ranges::current(owner);
   const int64_t now = now_ns();
-  if (std::abs(now - thread.looked_for_rivals_ns) > kRivalIntervalNs) {
+  if (submits && std::abs(now - thread.looked_for_rivals_ns) > kRivalIntervalNs) {
     thread.looked_for_rivals_ns = now;
     rivals::look_on_this_thread();
   }
-  lock.lock();
-  if (thread.calls.size() == kMaxNesting) thread.calls.erase(thread.calls.begin());
-  const uint64_t first_launch = submits ? launches().next() : kNoLaunch;
-  thread.calls.push_back({&call, data.correlationId, now, thread.device, thread.context, reported, first_launch, scope});
-  lock.unlock();
-
+  {
+    std::lock_guard lock(thread.mutex);
+    thread.has_submitted |= submits;
+    if (thread.calls.size() == kMaxNesting) thread.calls.erase(thread.calls.begin());
+    thread.calls.push_back({&call, call.changes, data.correlationId, now, thread.device, thread.context, reported,
+                            submits ? launches().next() : kNoLaunch, scope});
+  }
   if (submits) launches().add(data.correlationId, {now, thread.tid, std::move(scope)});
   if (reported && entries_reported) report(thread, call, data, enter_phase, now, now, 0);
 }
 
 void on_exit(Thread& thread, Call& call, const CUpti_CallbackData& data) {
-  std::unique_lock lock(thread.mutex);
   auto open = std::find_if(thread.calls.begin(), thread.calls.end(), [&](const OpenCall& other) {
-    return other.call == &call && other.correlation_id == data.correlationId;
+    return other.call == &call && other.correlation_id == data.correlationId && !other.is_stale();
   });
   if (open == thread.calls.end()) return;
   const int64_t start_ns = open->start_ns, end_ns = now_ns();
   const bool reported = open->reported;
-  thread.calls.erase(open, thread.calls.end());
-  lock.unlock();
+  {
+    std::lock_guard lock(thread.mutex);
+    thread.calls.erase(open, thread.calls.end());
+  }
 
   const auto* returned = static_cast<const int32_t*>(data.functionReturnValue);
   const int32_t result = call.has_result && returned ? *returned : 0;
@@ -120,13 +129,24 @@ void on_exit(Thread& thread, Call& call, const CUpti_CallbackData& data) {
   report(thread, call, data, entries_reported ? exit_phase : whole_phase, start_ns, end_ns, result);
 }
 
+void wait_at_gate(Thread& thread, const Call& call, bool entering) {
+  forget_stale_calls(thread);
+  const bool outermost = entering ? thread.calls.size() == 1 && thread.calls[0].call == &call : thread.calls.empty();
+  if (outermost) entering ? Gate::pass_entry() : Gate::pass_return(thread);
+}
+
 }  // namespace
 
 void on_callback(Call& call, const CUpti_CallbackData& data) {
   const auto& thread = this_thread();
   if (thread->is_ours) return;
-  if (data.callbackSite == CUPTI_API_EXIT) return on_exit(*thread, call, data);
-  if (call.watched) on_enter(thread, call, data);
+  const bool entering = data.callbackSite == CUPTI_API_ENTER;
+  if (!entering) {
+    on_exit(*thread, call, data);
+  } else if (call.watched || Gate::is_closed()) {
+    on_enter(thread, call, data);
+  }
+  if (Gate::is_closed()) wait_at_gate(*thread, call, entering);
 }
 
 void report_entries(bool on) { entries_reported = on; }
@@ -137,17 +157,10 @@ uint64_t settled_launches() {
   uint64_t place = launches().next();
   for_each_thread([&](Thread& thread) {
     for (const OpenCall& open : thread.calls) {
-      if (open.call->watched) place = std::min(place, open.first_launch);
+      if (open.call->watched && !open.is_stale()) place = std::min(place, open.first_launch);
     }
   });
   return place;
-}
-
-void forget_unwatched() {
-  for_each_thread([](Thread& thread) {
-    auto unwatched = [](const OpenCall& open) { return !open.call->watched; };
-    thread.calls.erase(std::remove_if(thread.calls.begin(), thread.calls.end(), unwatched), thread.calls.end());
-  });
 }
 
 }  // namespace streamprof::api_calls

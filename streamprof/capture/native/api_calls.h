@@ -18,7 +18,4 @@ bool take_fatal_error();
 // A place in the launch index before which every launch's call has returned.
 uint64_t settled_launches();
 
-// Forgets open calls that are no longer watched, since their return will not be seen.
-void forget_unwatched();
-
 }  // namespace streamprof::api_calls

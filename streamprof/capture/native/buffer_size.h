@@ -9,7 +9,7 @@ namespace streamprof {
 // Chooses the size of each activity buffer.
 //
 // CUPTI returns a buffer only when its last work has finished, so a large one holds finished work back, and a small
-// one costs the program a request every few launches. Each is given room for a few milliseconds of work.
+// one costs the program a request every few launches. Each is given room for 5 ms of work at most, or 33 if roomy.
 class BufferSize {
  public:
   static constexpr size_t kSmallest = 4 << 10;
@@ -17,6 +17,8 @@ class BufferSize {
 
   // A power of two.
   size_t next(Steady::time_point now);
+  // For when finished work is read ahead, so that a larger buffer holds little back.
+  void make_roomy(bool roomy) { roomy_ = roomy; }
   void note_returned(size_t written, Steady::time_point now) { returned_.add(written, now); }
 
  private:
@@ -29,6 +31,7 @@ class BufferSize {
     double add(size_t bytes, Steady::time_point now);
   };
 
+  bool roomy_ = false;
   Recent returned_{Millis{100}};
   Recent lent_{Millis{10}};
 };

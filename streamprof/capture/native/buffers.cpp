@@ -28,6 +28,11 @@ auto loan_of(Loans& loans, uint8_t* data) {
 
 }  // namespace
 
+void BufferPool::make_roomy(bool roomy) {
+  std::lock_guard lock(mutex_);
+  size_.make_roomy(roomy);
+}
+
 Buffer BufferPool::lend() noexcept {
   std::lock_guard lock(mutex_);
   const auto now = Steady::now();

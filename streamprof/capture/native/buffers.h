@@ -37,6 +37,7 @@ struct Loan : Buffer {
 // kernel, where every flush leaves CUPTI holding one more.
 class BufferPool {
  public:
+  void make_roomy(bool roomy);
   Buffer lend() noexcept;
   // Null for a buffer that is not known to be ours.
   std::shared_ptr<Loan> find(uint8_t* data) noexcept;

@@ -1,6 +1,8 @@
 #include "callbacks.h"
 
+#include <algorithm>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include "api_calls.h"
@@ -18,8 +20,12 @@ constexpr CUpti_CallbackDomain kApiDomains[] = {CUPTI_CB_DOMAIN_RUNTIME_API, CUP
 
 // CUDA 12.6. Before it, attaching again after a finalize crashes programs that use graphs.
 constexpr uint32_t kOldestThatReattaches = 24;
+constexpr uint32_t kReleaseThatCrashes = 1302;
 // CUPTI may be finalized only as a call returns. We make this one ourselves, since an idle program makes none.
 constexpr CUpti_CallbackId kDetachingCall = CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount;
+
+// For threads to get out of their last callbacks. On 13.2, unsubscribing crashes one that is still inside.
+constexpr Millis kTimeToLeave{2};
 
 CUpti_SubscriberHandle subscriber = nullptr;
 thread_local bool detaching = false;
@@ -62,14 +68,22 @@ bool choose_calls(const Settings& settings) {
       call.reported = chosen(call.name) || chosen(call.group) || chosen(call.domain);
       const bool watched = call.reported || (call.submits && attributing) ||
                            (call.group.text == "synchronize" && settings.wants("pending"));
-      if (call.watched.exchange(watched) != watched && !turn(watched, domain, id)) {
-        works &= domain != CUPTI_CB_DOMAIN_DRIVER_API || id != CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
+      if (call.watched != watched) {
+        ++call.changes;
+        call.watched = watched;
+        const bool essential = domain == CUPTI_CB_DOMAIN_DRIVER_API && id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
+        works &= turn(watched, domain, id) || !essential;
       }
       ++id;
     }
   }
-  api_calls::forget_unwatched();
   return works;
+}
+
+void forget_open_calls() {
+  for (auto domain : kApiDomains) {
+    for (Call& call : calls(domain)) ++call.changes;
+  }
 }
 
 }  // namespace
@@ -80,6 +94,7 @@ void subscribe() {
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) throw std::runtime_error(rivals::describe_holder());
   check(result, "subscribe");
   subscriber = handle;
+  forget_open_calls();
   turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
   turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
 }
@@ -98,18 +113,29 @@ std::string configure(const Settings& settings) {
   return works ? "" : "CUPTI will not report API calls here, so work has no launch or range. The rest is still traced.";
 }
 
+bool hear_every_call() {
+  auto hear = [](auto domain) { return cupti().EnableDomain(1, subscriber, domain) == CUPTI_SUCCESS; };
+  return std::all_of(std::begin(kApiDomains), std::end(kApiDomains), hear);
+}
+
 void unsubscribe() {
+  for (auto domain : kApiDomains) {
+    for (Call& call : calls(domain)) call.watched = call.reported = false;
+  }
+  resources::report(false);
   if (!subscriber) return;
-  configure(Settings{});
-  cupti().Unsubscribe(subscriber);
-  subscriber = nullptr;
+  cupti().EnableAllDomains(0, subscriber);
+  std::this_thread::sleep_for(kTimeToLeave);
+  cupti().Unsubscribe(std::exchange(subscriber, nullptr));
+}
+
+std::string obstacle_to_detaching() {
+  if (cupti().version < kOldestThatReattaches) return "before 12.6, it cannot safely be attached a second time";
+  if (cupti().version / 100 == kReleaseThatCrashes) return "13.2 crashes as it is detached";
+  return rivals::any_refused() ? "another profiler may be using it" : "";
 }
 
 std::string detach() {
-  if (cupti().version < kOldestThatReattaches) return "before 12.6, it cannot safely be attached a second time";
-  if (rivals::any_refused()) return "another profiler may be using it";
-  configure(Settings{});
-  turn(true, CUPTI_CB_DOMAIN_DRIVER_API, kDetachingCall);
   detaching = true;
   count_devices();
   detaching = false;

@@ -9,9 +9,15 @@ namespace streamprof::callbacks {
 void subscribe();
 // Returns what was refused, in words.
 std::string configure(const Settings& settings);
+// For the gate's sake, until the subscription ends. False if CUPTI refuses.
+bool hear_every_call();
 void unsubscribe();
 
-// Unsubscribes and finalizes CUPTI, which alone gives launches their speed back. If that is not safe, it says why.
+// Why CUPTI must not be finalized in this process, or nothing.
+std::string obstacle_to_detaching();
+
+// Unsubscribes and finalizes CUPTI, which alone gives launches their speed back, or says why it failed. The gate must
+// be sealed.
 std::string detach();
 
 }  // namespace streamprof::callbacks

@@ -28,15 +28,15 @@ std::string group_of(const std::string& name, const Settings& settings) {
   return "";
 }
 
-std::deque<Call>* list_calls(CUpti_CallbackDomain domain, const char* domain_name, const Settings& settings) {
-  auto* table = new std::deque<Call>;
+std::deque<Call> list_calls(CUpti_CallbackDomain domain, const char* domain_name, const Settings& settings) {
+  std::deque<Call> table;
   for (CUpti_CallbackId id = 1; id < kIdLimit; ++id) {
     const char* raw = nullptr;
     if (cupti().GetCallbackName(domain, id, &raw) != CUPTI_SUCCESS || !raw) continue;
     std::string name = plain_name(raw);
     if (name.compare(0, 2, "cu") != 0) continue;
-    while (table->size() <= id) table->emplace_back();
-    Call& call = table->back();
+    while (table.size() <= id) table.emplace_back();
+    Call& call = table.back();
     call.name.text = name;
     call.domain.text = domain_name;
     const std::string& group = call.group.text = group_of(name, settings);
@@ -48,17 +48,18 @@ std::deque<Call>* list_calls(CUpti_CallbackDomain domain, const char* domain_nam
   return table;
 }
 
-std::deque<Call>*runtime_calls = nullptr, *driver_calls = nullptr;
+auto& runtime_calls = *new std::deque<Call>;
+auto& driver_calls = *new std::deque<Call>;
 
 }  // namespace
 
 void learn_calls(const Settings& settings) {
-  if (!runtime_calls) runtime_calls = list_calls(CUPTI_CB_DOMAIN_RUNTIME_API, "runtime", settings);
-  if (!driver_calls) driver_calls = list_calls(CUPTI_CB_DOMAIN_DRIVER_API, "driver", settings);
+  if (runtime_calls.empty()) runtime_calls = list_calls(CUPTI_CB_DOMAIN_RUNTIME_API, "runtime", settings);
+  if (driver_calls.empty()) driver_calls = list_calls(CUPTI_CB_DOMAIN_DRIVER_API, "driver", settings);
 }
 
 std::deque<Call>& calls(CUpti_CallbackDomain domain) {
-  return domain == CUPTI_CB_DOMAIN_RUNTIME_API ? *runtime_calls : *driver_calls;
+  return domain == CUPTI_CB_DOMAIN_RUNTIME_API ? runtime_calls : driver_calls;
 }
 
 }  // namespace streamprof

@@ -22,6 +22,7 @@ struct Call {
   // The user's choice. A call that is not reported may still be watched, to learn who launches what.
   std::atomic<bool> watched{false};
   std::atomic<bool> reported{false};
+  std::atomic<uint32_t> changes{0};  // How often its callback has been turned on or off.
 };
 
 // Lists the calls, once, by asking CUPTI, so that calls newer than our headers are there too.

@@ -1,6 +1,5 @@
 #include "capture.h"
 
-#include <algorithm>
 #include <thread>
 #include <utility>
 
@@ -10,10 +9,10 @@
 #include "calls.h"
 #include "cupti_api.h"
 #include "driver.h"
-#include "launches.h"
 #include "memory.h"
 #include "pending.h"
 #include "process.h"
+#include "ranges.h"
 #include "read_ahead.h"
 #include "resources.h"
 #include "rivals.h"
@@ -21,24 +20,21 @@
 namespace streamprof {
 namespace {
 
-// How long an exiting process is kept waiting: for its queued GPU work, and for a reader that takes nothing.
-constexpr Millis kWorkPatienceAtExit{250};
+// How long an exiting process is kept waiting for a reader that takes nothing.
 constexpr Millis kReaderPatienceAtExit{2'000};
 // After a stop command nobody waits on this thread, so a busy reader can have longer.
 constexpr Millis kReaderPatience{60'000};
 constexpr Millis kWorkPatienceAtPause{10'000};
-// CUPTI may complete a buffer after the flush that asked for it has returned.
-constexpr Millis kDeliveryPatience{250};
-constexpr Millis kUrgentInterval{1};
 constexpr Millis kPausedInterval{50};
 
-constexpr Millis kPendingInterval{250};
+constexpr Millis kSurveyInterval{250};
 constexpr int64_t kOverdueNs = 400'000'000;
 
 }  // namespace
 
 void Capture::start(const Settings& settings, bool inside_init) {
   settings_ = settings;
+  injected_ = inside_init;
   channel_.enclose(tally_.take_descriptor());
   queues().budget.limit = settings.queue_bytes;
   queues().gpu.open(&tally_.counts().gpu);
@@ -62,8 +58,16 @@ void Capture::attach(bool inside_init) {
   tracing_ = Tracing::On;
   buffers().write_off();
   collected_ns_ = now_ns();
-  activity::enable(settings_);
+  {
+    std::optional<Gate> gate;
+    if (switches_unsafely() && !inside_init) {
+      tell(callbacks::configure(settings_));
+      gate.emplace(true).seal_once_still();
+    }
+    activity::enable(settings_);
+  }
 
+  rivals::find_pytorch();
   announce();
   Frame devices;
   if ((cuda_is_up_ = !inside_init && describe_devices(devices))) channel_.post(std::move(devices));
@@ -82,57 +86,6 @@ void Capture::configure() {
     memory::release_before(INT64_MAX);
     memory::reset();
   }
-}
-
-// Turns tracing off, after taking delivery of the work that finishes by the deadline.
-void Capture::wind_down(Steady::time_point deadline) {
-  const bool pausing = !stop_by_;
-  tracing_ = Tracing::Ending;
-  await_submitted_work(deadline);
-  // Other threads may have submitted more in the meantime.
-  if (pausing) {
-    ranges::cut_open();
-    announce();
-  }
-  {
-    Stopwatch stopwatch(switching_);
-    activity::disable();
-  }
-  const bool all_finished = await_submitted_work(deadline);
-  activity::force_flush();
-  const auto delivered_by = Steady::now() + kDeliveryPatience;
-  while (buffers().held_bytes() && Steady::now() < delivered_by) std::this_thread::sleep_for(kUrgentInterval);
-  if (buffers().held_bytes()) tell("CUPTI kept records as tracing ended, so some are missing");
-  memory::release_before(INT64_MAX);
-  collect();
-
-  Stopwatch stopwatch(switching_);
-  if (settings_.detach && cuda_is_up_ && !exiting_) {
-    const std::string obstacle = all_finished ? callbacks::detach() : "GPU work was still running";
-    if (!obstacle.empty()) tell("CUPTI stays attached, and launches slower: " + obstacle);
-  }
-  let_go();
-}
-
-// It never synchronises: that could break a graph capture in another thread. False if the deadline came first.
-bool Capture::await_submitted_work(Steady::time_point& deadline) {
-  const uint64_t mark = buffers().mark();
-  for (activity::flush(); !buffers().all_back(mark); step(kUrgentInterval)) {
-    if (stop_by_) deadline = std::min(deadline, *stop_by_);
-    if (exiting_) deadline = std::min(deadline, Steady::now() + kWorkPatienceAtExit);
-    if (!channel_.connected() || Steady::now() >= deadline) return false;
-  }
-  return true;
-}
-
-void Capture::let_go() {
-  tracing_ = Tracing::Off;
-  activity::disable();
-  callbacks::unsubscribe();
-  ranges::enable(false);
-  buffers().write_off();
-  launches().retire_before(UINT64_MAX);
-  memory::reset();
 }
 
 void Capture::announce() {
@@ -158,11 +111,12 @@ void Capture::run() {
 // Sends for the interval, and only then flushes, so that there is time to send however long flushes take.
 void Capture::step(Millis interval) {
   for (const auto& command : channel_.exchange(Steady::now() + interval)) obey(command);
+  if (!channel_.connected()) std::this_thread::sleep_for(kUrgentInterval);
   progress_.note();
   // While we are paused, CUPTI may be another tool's.
   if (tracing_ != Tracing::Off) {
     const bool flushed = activity::flush();
-    read_ahead::send_overdue(settings_.read_ahead_trial);
+    if (flushed) read_ahead::send_overdue(settings_.read_ahead_trial);
     tell(watchdog_.check(!flushed));
     tell(rivals::take_news());
   }
@@ -231,9 +185,10 @@ void Capture::collect() {
     }
     tell(activity::take_complaint());
     tell(read_ahead::take_complaint());
-    if (settings_.wants("pending") && Steady::now() >= pending_due_) {
-      pending_due_ = Steady::now() + kPendingInterval;
-      describe_pending(news, collected_ns_ - kOverdueNs);
+    if (Steady::now() >= survey_due_) {
+      survey_due_ = Steady::now() + kSurveyInterval;
+      rivals::find_pytorch();
+      if (settings_.wants("pending")) describe_pending(news, collected_ns_ - kOverdueNs);
     }
     if (news.bytes() != 0) channel_.post(std::move(news));
   }
@@ -242,7 +197,7 @@ void Capture::collect() {
 }
 
 void Capture::finish() {
-  if (!stop_by_) stop_by_ = Steady::now() + kWorkPatienceAtExit;
+  if (!stop_by_) stop_by_ = Steady::now() + (exiting_ ? kWorkPatienceAtExit : kWorkPatienceAtPause);
   if (tracing_ == Tracing::On) wind_down(*stop_by_);
   ranges::report_open();
   queues().gpu.close();

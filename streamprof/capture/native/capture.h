@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "channel.h"
+#include "gate.h"
 #include "identity.h"
 #include "progress.h"
 #include "settings.h"
@@ -12,6 +13,10 @@
 #include "watchdog.h"
 
 namespace streamprof {
+
+constexpr Millis kUrgentInterval{1};
+// How long an exiting process is kept waiting for its queued GPU work.
+constexpr Millis kWorkPatienceAtExit{250};
 
 // One conversation with a reader, from the first message to the last. Tracing may pause and resume within it.
 class Capture {
@@ -41,11 +46,15 @@ class Capture {
 
   void attach(bool inside_init);
   void configure();
-  void wind_down(Steady::time_point deadline);
-  bool await_submitted_work(Steady::time_point& deadline);
-  void let_go();
   void announce();
   void tell(const std::string& notice);
+
+  // In wind_down.cpp.
+  void wind_down(Steady::time_point deadline);
+  std::string bring_to_rest(std::optional<Gate>& gate, Steady::time_point& deadline);
+  void drain_behind(Gate& gate, Steady::time_point& deadline);
+  bool await_submitted_work(Steady::time_point& deadline);
+  void let_go();
 
   void step(Millis interval);
   void obey(const std::string& command);
@@ -64,9 +73,10 @@ class Capture {
   size_t flushes_waiting_ = 0;
   std::vector<uint64_t> changes_waiting_;  // Their tickets.
   std::optional<Steady::time_point> stop_by_;
-  Steady::time_point pending_due_;
+  Steady::time_point survey_due_;
   std::atomic<bool> exiting_{false};
   std::string last_notice_;
+  bool injected_ = false;  // If not, the program may be waiting to start another capture.
   bool cuda_is_up_ = false;
   int64_t collected_ns_ = 0;
   std::chrono::nanoseconds switching_{};  // Spent on turning tracing on and off, and not yet reported.

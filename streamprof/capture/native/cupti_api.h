@@ -16,11 +16,11 @@
 namespace streamprof {
 
 #define CUPTI_FUNCTIONS(F)                                                                        \
-  F(GetVersion) F(GetResultString) F(Subscribe) F(Unsubscribe) F(EnableCallback)                  \
+  F(GetVersion) F(GetResultString) F(Subscribe) F(Unsubscribe) F(EnableCallback) F(EnableDomain)  \
   F(GetCallbackName) F(GetDeviceId) F(GetContextId) F(GetStreamIdEx) F(SetThreadIdType)           \
   F(ActivityRegisterCallbacks) F(ActivitySetAttribute) F(ActivityEnable) F(ActivityEnableAndDump) \
   F(ActivityDisable) F(ActivityFlushAll) F(ActivityGetNextRecord) F(ActivityGetNumDroppedRecords) \
-  F(ActivityConfigureUnifiedMemoryCounter) F(GetLastError) F(Finalize)
+  F(ActivityConfigureUnifiedMemoryCounter) F(EnableAllDomains) F(Finalize)
 
 struct Cupti {
 #define POINTER(name) decltype(&cupti##name) name = nullptr;

@@ -4,7 +4,6 @@
 // the versions up to kNewestChecked. Nothing is written, and no event's times come from here.
 #include "pending.h"
 
-#include <algorithm>
 #include <set>
 
 #include "buffers.h"
@@ -12,6 +11,7 @@
 #include "clock.h"
 #include "cupti_api.h"
 #include "launches.h"
+#include "stepping.h"
 #include "threads.h"
 
 namespace streamprof {
@@ -20,32 +20,13 @@ namespace {
 constexpr uint32_t kNewestChecked = 130'599;
 constexpr uint32_t kUnfinished = 1u << 31;
 
-// How far CUPTI steps over a record of this kind. It is asked, on a buffer that is nothing but such records.
-size_t record_size(CUpti_ActivityKind kind) {
-  alignas(8) uint32_t words[512];
-  std::fill(std::begin(words), std::end(words), kind);
-  auto* start = reinterpret_cast<uint8_t*>(words);
-  auto* record = reinterpret_cast<CUpti_Activity*>(start);
-  if (cupti().ActivityGetNextRecord(start, sizeof words, &record) != CUPTI_SUCCESS) return BufferSize::kLargest;
-  return reinterpret_cast<uint8_t*>(record) - start;
-}
-
-// The place after a buffer's last finished record, or null.
-const uint8_t* after_finished(const Buffer& buffer) {
-  CUpti_Activity *record = nullptr, *last = nullptr;
-  while (cupti().ActivityGetNextRecord(buffer.data, buffer.size, &record) == CUPTI_SUCCESS) last = record;
-  const size_t offset = last ? reinterpret_cast<uint8_t*>(last) - buffer.data + record_size(last->kind) : 0;
-  return offset + sizeof(CUpti_Activity) <= buffer.size ? buffer.data + offset : nullptr;
-}
-
 class WorkFinder {
  public:
   WorkFinder(Frame& frame, int64_t before_ns) : frame_(frame), before_ns_(before_ns) {}
 
   void look_into(const Buffer& buffer) {
     const uint8_t* place = after_finished(buffer);
-    if (!place) return;
-    switch (*reinterpret_cast<const volatile uint32_t*>(place)) {
+    switch (kind_at(place)) {
       case kUnfinished | CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: {
         const auto& kernel = *reinterpret_cast<const CUpti_ActivityKernel9*>(place);
         return add(kernel, "kernel", kernel.name);
@@ -107,7 +88,7 @@ void describe_pending(Frame& frame, int64_t before_ns) {
   for_each_thread([&](Thread& thread) {
     if (thread.calls.empty()) return;
     const OpenCall& open = thread.calls.front();
-    if (open.call->watched && open.start_ns < before_ns) describe_call(frame, thread, open);
+    if (open.call->watched && !open.is_stale() && open.start_ns < before_ns) describe_call(frame, thread, open);
   });
   if (cupti().version > kNewestChecked || launches().oldest_time_ns() >= before_ns) return;
   WorkFinder finder(frame, before_ns);

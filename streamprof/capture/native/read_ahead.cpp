@@ -1,7 +1,6 @@
 #include "read_ahead.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstring>
 #include <string_view>
@@ -13,10 +12,10 @@
 namespace streamprof::read_ahead {
 namespace {
 
-// The versions of CUPTI on which tests/gpu/test_read_ahead.py has passed.
-constexpr std::array<uint32_t, 0> kVerified{};
+// The API versions of CUPTI on which tests/gpu/test_read_ahead.py has passed. On 13.3 it lost records.
+constexpr uint32_t kVerified[] = {22, 24, 26, 28, 130001, 130101, 130401, 130501};
 
-constexpr Millis kOverdueAfter{10};
+constexpr Millis kOverdueAfter{5};
 
 std::atomic<bool> trusted{true};
 std::atomic<uint64_t> differences{0};
@@ -90,8 +89,13 @@ void note_differences(size_t count) {
 
 }  // namespace
 
+bool is_on(bool trial) {
+  return trusted && (trial || std::count(std::begin(kVerified), std::end(kVerified), cupti().version));
+}
+
 void send_overdue(bool trial) {
-  if (!trusted || !(trial || std::count(kVerified.begin(), kVerified.end(), cupti().version))) return;
+  buffers().make_roomy(is_on(trial));
+  if (!is_on(trial)) return;
   const auto due = Steady::now() - kOverdueAfter;
   buffers().for_each_lent([&](Loan& loan) {
     if (loan.since <= due) send_from(loan);

@@ -11,7 +11,10 @@
 
 namespace streamprof::read_ahead {
 
-// Call after a flush. A trial is how the GPU test verifies another version.
+// A trial is how the GPU test verifies another version.
+bool is_on(bool trial);
+
+// Call after a flush.
 void send_overdue(bool trial);
 
 // One buffer on its way back from CUPTI. Nothing more is read ahead from it.

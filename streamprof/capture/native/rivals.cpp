@@ -22,6 +22,12 @@ constexpr Tool kTools[] = {
     {"xla_cuda_plugin", "jax.profiler", "Stop its trace first."},
 };
 
+// CUPTI gives no sign of having refused another tool, so PyTorch is asked: torch::profiler::impl::profilerType().
+constexpr char kPytorch[] = "libtorch_cpu.so";
+constexpr char kProfilerType[] = "_ZN5torch8profiler4impl12profilerTypeEv";
+constexpr int kKineto = 2;
+
+std::atomic<int (*)()> pytorchs_profiler_type{nullptr};
 std::atomic<bool> ever_refused{false};
 std::atomic<bool> newly_refused{false};
 
@@ -48,8 +54,6 @@ std::string holders_own_name() {
 
 std::string describe_holder() {
   std::string who = holders_own_name();
-  // Or our own refusal would later be taken for another tool's.
-  cupti().GetLastError();
   // A client of the library goes by "CUPTI", perhaps with more. Any other name is that of a tool that ran the program.
   const Tool* tool = who.empty() || who.rfind("CUPTI", 0) == 0 ? likeliest() : nullptr;
   if (tool) who += (who.empty() ? "probably " : ", probably ") + std::string(tool->name);
@@ -58,18 +62,24 @@ std::string describe_holder() {
          (tool ? tool->advice : "Run the program without it.");
 }
 
+void find_pytorch() {
+  if (pytorchs_profiler_type || !is_mapped(kPytorch)) return;
+  // The handle is kept, so the function stays.
+  void* library = dlopen(kPytorch, RTLD_LAZY | RTLD_NOLOAD);
+  if (library) pytorchs_profiler_type = reinterpret_cast<int (*)()>(dlsym(library, kProfilerType));
+}
+
 void look_on_this_thread() noexcept {
-  if (cupti().GetLastError() == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) ever_refused = newly_refused = true;
+  const auto profiler_type = pytorchs_profiler_type.load();
+  if (profiler_type && profiler_type() == kKineto) ever_refused = newly_refused = true;
 }
 
 bool any_refused() { return ever_refused; }
 
 std::string take_news() {
   if (!newly_refused.exchange(false)) return "";
-  const Tool* tool = likeliest();
-  return "another profiler" + (tool ? std::string(", probably ") + tool->name + "," : "") +
-         " asked for CUPTI while streamprof holds it, and so sees no kernels. "
-         "Pause streamprof before that profiler first starts, or run the job with --paused.";
+  return "torch.profiler was started while streamprof holds CUPTI, and so sees no kernels for the rest of this "
+         "process. Pause streamprof before that profiler first starts, or run the job with --paused.";
 }
 
 }  // namespace streamprof::rivals

@@ -8,7 +8,10 @@ namespace streamprof::rivals {
 // After CUPTI has refused us: who holds it, and what to do.
 std::string describe_holder();
 
-// Called on the program's threads. A tool that CUPTI has refused leaves that as its thread's last error.
+// To be called now and then, since PyTorch may be imported at any time.
+void find_pytorch();
+
+// Called on the program's threads as they submit work. It notices torch.profiler, which CUPTI will have refused.
 void look_on_this_thread() noexcept;
 
 // Whether one has ever been refused in this process.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -12,7 +13,7 @@ namespace streamprof {
 struct Settings {
   size_t queue_bytes = 0;
   Millis flush_interval{0};
-  bool per_thread_buffers = true;
+  std::optional<bool> per_thread_buffers;
   size_t device_buffer_bytes = 0;  // 0 leaves CUPTI's default, here and below.
   size_t device_buffer_limit = 0;
   bool detach = false;
@@ -25,6 +26,7 @@ struct Settings {
   std::set<std::string> kinds;
   bool enter_exit = false;
   bool paused = false;
+  bool resting = false;  // The pause is the budget's.
 
   bool wants(const char* kind) const { return kinds.count(kind) != 0; }
   void set(std::string_view line);

@@ -8,14 +8,17 @@
 #include <mutex>
 #include <vector>
 
+#include "brief_lock.h"
+#include "calls.h"
+
 namespace streamprof {
 
-struct Call;
 struct Scope;
 
 // A call that a thread has entered and not left.
 struct OpenCall {
   Call* call;
+  uint32_t changes;
   uint32_t correlation_id;
   int64_t start_ns;
   int32_t device;
@@ -23,6 +26,9 @@ struct OpenCall {
   bool reported;
   uint64_t first_launch;  // No launch of this call's has an earlier place in the launch index.
   std::shared_ptr<const Scope> scope;
+
+  // If so, it may have returned unseen.
+  bool is_stale() const { return changes != call->changes; }
 };
 
 // The ids of the ranges that a thread is inside. Guarded by the mutex in ranges.cpp.
@@ -44,8 +50,10 @@ struct Thread {
   int32_t device = -1;
   int64_t looked_for_rivals_ns = 0;
 
-  std::mutex mutex;  // Guards `calls`, which the collector's thread reads.
+  BriefLock mutex;  // Held to change `calls`, which only this thread does, and by other threads to read it.
   std::vector<OpenCall> calls;  // Outermost first.
+  bool has_submitted = false;   // Guarded likewise.
+  bool at_gate = false;         // Guarded by the gate.
 
   ThreadRanges ranges;
 };

@@ -35,7 +35,8 @@ std::string Watchdog::check(bool flush_failed) {
   if (buffers().held_bytes() < kMostHeldBytes) return "";
   activity::force_flush();
   return "work that does not end was holding back over 128 MB of later events. They were taken by force to spare "
-         "the program's memory, so whatever was still running is untimed. Launch such work from a thread of its own.";
+         "the program's memory, so whatever was still running is untimed. Launch such work from a thread of its own, "
+         "and trace with per-thread buffers.";
 }
 
 }  // namespace streamprof

@@ -47,21 +47,37 @@ class TorchWork:
             for _ in range(count):
                 self._x.sin_()
 
-    def graph(self, nodes):
+    def graph(self, nodes, *, fragile=False):
         # Capturing begins by synchronizing the device, which is the program's own doing.
-        graph = self._cuda.CUDAGraph()
-        with self._cuda.graph(graph, stream=self._cuda.Stream(priority=-1), capture_error_mode="thread_local"):
+        graph, mode = self._cuda.CUDAGraph(), "global" if fragile else "thread_local"
+        with self._cuda.graph(graph, stream=self._cuda.Stream(priority=-1), capture_error_mode=mode):
             for _ in range(nodes):
+                time.sleep(0.002 * fragile)
                 self._x.cos_()
         return graph.replay
 
 
-def cycles(library, detach):
-    """For each of 200 captures, while other threads launch: the graph kernels expected, and those seen and linked."""
+@contextlib.contextmanager
+def meanwhile(work, threads, every=0.001):
+    """Repeats the work on other threads, and raises what it raised."""
 
-    def load():
-        while not stop.wait(0.001):
-            work.tick(20)
+    def repeat():
+        while not stop.wait(every):
+            work()
+
+    stop = threading.Event()
+    with ThreadPoolExecutor(threads) as pool:
+        running = [pool.submit(repeat) for _ in range(threads)]
+        try:
+            yield
+        finally:
+            stop.set()
+    for finished in running:
+        finished.result()
+
+
+def cycles(library, detach, others):
+    """For each of 200 captures, while other threads launch: the graph kernels expected, seen, timed and linked."""
 
     async def capture(turn):
         async with streamprof.profile(detach=detach == "detach") as profiler:
@@ -71,22 +87,61 @@ def cycles(library, detach):
             for replay in replays:
                 replay()
         assert profiler.notices == (), (turn, profiler.notices)
-        return 10 * len(replays), sum(k.graph_id > 0 and k.timed and k.launch_ns > 0 for k in kernels.drain())
+        nodes = [kernel for kernel in kernels.drain() if kernel.graph_id]
+        return 10 * len(replays), len(nodes), sum(k.timed for k in nodes), sum(k.launch_ns > 0 for k in nodes)
 
     work = TorchWork() if library == "torch" else Ticker()
-    replays, counts, stop = [work.graph(10)], [], threading.Event()
-    with ThreadPoolExecutor() as pool:
-        loads = [pool.submit(load) for _ in range(3)]
-        try:
-            for turn in range(200):
-                if turn == 100:
-                    replays.append(work.graph(10))
-                counts.append(asyncio.run(capture(turn)))
-        finally:
-            stop.set()
-    for finished in loads:
-        finished.result()
+    replays, counts = [work.graph(10)], []
+    with meanwhile(lambda: work.tick(20), threads=3, every={"busy": 0.001, "sporadic": 0.023}[others]):
+        for turn in range(200):
+            if turn == 100:
+                replays.append(work.graph(10))
+            counts.append(asyncio.run(capture(turn)))
     return counts
+
+
+def capturing(library, detach):
+    """Pauses and resumes while another thread builds and replays graphs. Gives whether each kernel seen was timed."""
+
+    def build_and_replay():
+        replays.append(work.graph(10, fragile=True))
+        for replay in replays[-5:] * 10:
+            replay()
+
+    async def toggle():
+        async with streamprof.profile(detach=detach == "detach") as profiler:
+            kernels = profiler.events(streamprof.Kernel)
+            for turn in range(100):
+                await asyncio.sleep(turn % 7 * 0.004)
+                await profiler.configure(paused=turn % 2 == 0)
+        assert profiler.notices == (), profiler.notices
+        return [kernel.timed for kernel in kernels.drain()]
+
+    work, replays = TorchWork() if library == "torch" else Ticker(), []
+    with meanwhile(build_and_replay, threads=1):
+        return asyncio.run(toggle())
+
+
+def budgeted(library):
+    """Gives the notices after 200 windows of a budget, in a job whose one thread launches and replays in bursts."""
+
+    def burst():
+        replays[:] = replays or [work.graph(10)]
+        work.tick(20)
+        for replay in replays * 20:
+            replay()
+
+    async def watch():
+        # What the pacer does, without its long rests.
+        async with streamprof.profile(detach=True) as profiler:
+            for turn in range(400):
+                await asyncio.sleep(turn % 7 * 0.001)
+                await profiler._source.rest(turn % 2 == 0)
+        return profiler.notices
+
+    work, replays = TorchWork() if library == "torch" else Ticker(), []
+    with meanwhile(burst, threads=1, every=0.002):
+        return asyncio.run(watch())
 
 
 def loaders():

@@ -1,6 +1,7 @@
 """Launches empty kernels through the driver alone, so that a program starts at once and has no CUPTI of its own."""
 
 import ctypes
+import time
 
 PTX = b""".version 7.0
 .target sm_75
@@ -8,7 +9,7 @@ PTX = b""".version 7.0
 .visible .entry tick() { ret; }
 .visible .entry node() { ret; }
 """
-_THREAD_LOCAL_CAPTURE = 1
+_GLOBAL_CAPTURE, _THREAD_LOCAL_CAPTURE = range(2)
 
 
 def check(result):
@@ -40,12 +41,17 @@ class Ticker:
         check(driver.cuStreamSynchronize(stream))
         check(driver.cuStreamDestroy_v2(stream))
 
-    def graph(self, nodes):
-        """Returns a function that replays a graph of so many kernels."""
+    def graph(self, nodes, *, fragile=False):
+        """Returns a function that replays a graph of so many kernels.
+
+        A fragile capture is slow, and is spoilt if any thread waits for the GPU meanwhile.
+        """
         driver, graph = self._driver, ctypes.c_void_p()
+        check(driver.cuCtxSetCurrent(self._context))
         stream = made(driver.cuStreamCreate, 1)
-        check(driver.cuStreamBeginCapture_v2(stream, _THREAD_LOCAL_CAPTURE))
+        check(driver.cuStreamBeginCapture_v2(stream, _GLOBAL_CAPTURE if fragile else _THREAD_LOCAL_CAPTURE))
         for _ in range(nodes):
+            time.sleep(0.002 * fragile)
             check(driver.cuLaunchKernel(self._node, 1, 1, 1, 1, 1, 1, 0, stream, None, None))
         check(driver.cuStreamEndCapture(stream, ctypes.byref(graph)))
         executable = made(driver.cuGraphInstantiateWithFlags, graph, ctypes.c_ulonglong(0))

@@ -1,0 +1,81 @@
+"""Turning CUPTI off, and finalizing it, with no launch in the way."""
+
+import os
+
+import pytest
+from support import OBEDIENT, command, until
+
+from streamprof import ApiCall, Kernel, Pause, pacer
+
+THREAD = "__import__('threading').Thread(target=lambda: {}, daemon=True).start()"
+# Like PyTorch's autograd threads, by its name.
+AS_HELPER = "__import__('ctypes').CDLL(None).prctl(15, b'pt_autograd_0')"
+LAUNCHING = THREAD.format("any(cuda.launch('load', 20, ns=10) or time.sleep(0.001) for _ in iter(int, 1))")
+
+
+@pytest.fixture
+def short_slots(monkeypatch):
+    monkeypatch.setattr(pacer, "SLOT_NS", 2**25)
+
+
+@pytest.mark.parametrize(
+    ("detach", "version", "finalized", "notice"),
+    [(False, 130001, "0", ""), (True, 130001, "1", ""), (True, 22, "0", "before 12.6"), (True, 130202, "0", "13.2")],
+)
+async def test_cupti_is_finalized_when_asked_and_safe(launched, monkeypatch, detach, version, finalized, notice):
+    monkeypatch.setenv("STANDIN_CUPTI", str(version))
+    async with launched(detach=detach) as (profiler, job):
+        kernels = profiler.events(Kernel)
+        await job.say("cuda.launch()")
+        await profiler.pause()
+        assert await job.say("Cupti().finalized") == finalized
+        await profiler.resume()
+        await job.say("cuda.launch()")
+    assert len({kernel.correlation_id for kernel in kernels.drain()}) == 2
+    assert [notice in text for text in profiler.notices] == [True] * bool(notice)
+
+
+@pytest.mark.parametrize(("detach", "version"), [(False, 28), (True, 130001)])
+async def test_threads_that_keep_launching_are_held_meanwhile(launched, monkeypatch, detach, version):
+    monkeypatch.setenv("STANDIN_CUPTI", str(version))
+    async with launched(detach=detach) as (profiler, job):
+        await job.say(f"{LAUNCHING}, {LAUNCHING}")
+        for _ in range(10):
+            await anext(profiler.events(Kernel))
+            await profiler.pause()
+            await profiler.resume()
+        assert await job.say("Cupti().races, Cupti().finalized > 0") == f"(0, {detach})"
+
+
+async def test_a_launch_in_progress_as_tracing_ends_keeps_its_work(launched):
+    async with launched(enter_exit=True) as (profiler, job):
+        kernels, calls = profiler.events(Kernel), profiler.events(ApiCall)
+        job.tell("cuda.launch_slowly(0.08, ns=1e8)")
+        await anext(calls)
+        await profiler.pause()
+        assert [(kernel.duration_ns, kernel.launch_ns > 0) for kernel in kernels.drain()] == [(1e8, True)]
+    assert profiler.notices == ()
+
+
+@pytest.mark.parametrize(("name", "detaches"), [("0", False), (AS_HELPER, True)], ids=["any thread", "a helper"])
+async def test_a_budget_detaches_only_with_every_launching_thread_held(launched, short_slots, name, detaches):
+    async with launched(budget=0.05) as (profiler, job):
+        kernels, rests = profiler.events(Kernel, name="once"), []
+        profiler.on(Pause, lambda pause: pause.name == "paused" and rests.append(pause))
+        await job.say(THREAD.format(f"({name}, cuda.launch('once'), time.sleep(1000))"))
+        await anext(kernels)
+        await job.say(LAUNCHING)
+        await until(lambda: len(rests) >= 5)
+        assert await job.say("Cupti().races, Cupti().finalized > 0") == f"(0, {detaches})"
+        assert ["could not be held" in notice for notice in profiler.notices] == [True] * (not detaches)
+
+
+async def test_with_streamprof_killed_it_detaches_at_the_next_call(program):
+    async with command("run", "--no-serve", "--detach", *program(OBEDIENT)) as process:
+        process.stdin.write(b"cuda.launch(ns=5e8) or Cupti().finalized\n")
+        assert await process.stdout.readline() == b"0\n"
+        # asyncio would close the job's input along with the process that it started.
+        with open(os.dup(process.stdin.get_extra_info("pipe").fileno()), "w") as lines:
+            process.kill()
+            lines.write("any(cuda.launch() or time.sleep(0.01) or Cupti().finalized for _ in range(3000))\n")
+        assert await process.stdout.readline() == b"True\n"
