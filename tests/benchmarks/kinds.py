@@ -16,8 +16,8 @@ from workloads import WORKLOADS
 
 import streamprof
 
-ROUNDS = 3
-SECONDS_A_TURN = 0.1
+ROUNDS = 8
+SECONDS_A_TURN = 0.04
 
 CHOICES = {
     "kernels, copies and sets alone": {"calls": "none", "capture": "none"},
@@ -30,9 +30,6 @@ CHOICES = {
     "the defaults and `enter_exit`": {"enter_exit": True},
     "the defaults and all calls": {"calls": "all"},
     "the defaults and `metrics`": {"metrics": True},
-    "nothing, dormant": {"paused": True},
-    "nothing, after a pause": {"pause": True},
-    "nothing, after a pause with `detach`": {"pause": True, "detach": True},
 }
 
 
@@ -55,11 +52,8 @@ def best_times(steps):
 
 
 def measure(title):
-    async def traced(*, pause=False, **options):
-        async with streamprof.profile(**options) as profiler:
-            if pause:
-                best_times(steps)
-                await profiler.pause()
+    async def traced(**options):
+        async with streamprof.profile(**options):
             return best_times(steps)
 
     steps = {name: make() for name, make in WORKLOADS.items()}

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import tracers
 
+import streamprof
+
 workloads = importlib.import_module(sys.argv[1])
 steps = {name: make() for name, make in (workloads.WORKLOADS | workloads.QUEUES).items()}
 tracing = ExitStack()
@@ -33,6 +35,11 @@ def repeat(name, seconds):
 
 def best(name, seconds):
     return int(np.diff(repeat(name, seconds)).min())
+
+
+def best_while_dormant(name, seconds):
+    with streamprof.capture(paused=True):
+        return best(name, seconds)
 
 
 def log(name, seconds, path):

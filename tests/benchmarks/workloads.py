@@ -36,10 +36,11 @@ def decode():
 
 def graph():
     """The replay of a CUDA graph of 1,000 tiny kernels."""
-    x, recorded = torch.zeros(256, device="cuda"), torch.cuda.CUDAGraph()
+    # Each has a tensor of its own. With one for all, replays differ from process to process by over a tenth.
+    x, recorded = torch.zeros(1000, 256, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(recorded):
-        for _ in range(1000):
-            x.add_(1)
+        for row in x:
+            row.add_(1)
 
     def step(keep=x):
         recorded.replay()
