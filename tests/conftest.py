@@ -11,6 +11,7 @@ from standin.cuda import Cuda
 from support import OBEDIENT, ROOT, Conversation, require_program
 
 import streamprof
+from streamprof import pacer
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -37,6 +38,11 @@ def cuda(standins, monkeypatch):
     for name in ("STREAMPROF_TOKEN", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
     return gpu
+
+
+@pytest.fixture
+def short_slots(monkeypatch):
+    monkeypatch.setattr(pacer, "SLOT_NS", 2**26)
 
 
 @pytest.fixture

@@ -7,17 +7,12 @@ import pytest
 from support import DECODE, TRAIN, cli, read_all, report_on, write_recording
 
 import streamprof
-from streamprof import ApiCall, Batch, Kernel, Pause, Process, Range, SettingsError, pacer
+from streamprof import ApiCall, Batch, Kernel, Pause, Process, Range, SettingsError
 from streamprof.analysis.cost import tracing_cost_ns
 from streamprof.pacer import SLOT_NS, Allowance
 
 EPOCH = 1_700_000_000 * 10**9
 MS = 10**6
-
-
-@pytest.fixture
-def short_slots(monkeypatch):
-    monkeypatch.setattr(pacer, "SLOT_NS", 2**26)
 
 
 def kernels(count, every, ns, **fields):
@@ -76,14 +71,14 @@ def test_a_job_that_costs_less_than_the_budget_is_traced_throughout():
 async def test_windows_hold_whole_events_and_reports_say_how_much_they_cover(program, short_slots, tmp_path):
     job = program("""
         from standin.cuda import Cupti
-        cuda = Cuda()
-        while Cupti().finalized < 3:
-            cuda.launch(count=20, ns=10)
-            time.sleep(0.001)
+        from support import launching
+        with launching(Cuda(), threads=2):
+            while Cupti().finalized < 3:
+                time.sleep(0.01)
         """)
     async with streamprof.launch(job, budget=0.02) as profiler:
         await profiler.record(tmp_path / "a.arrows")
-    assert (profiler.notices, profiler.processes[0].budget) == ((), 0.02)
+    assert (profiler.returncode, profiler.notices, profiler.processes[0].budget) == (0, (), 0.02)
     seen, report = await read_all(tmp_path / "a.arrows", Kernel), await report_on(tmp_path / "a.arrows")
     assert report.counts["kernel"] == sum(kernel.timed for kernel in seen) > 0
     assert set(Counter(kernel.correlation_id for kernel in seen).values()) == {1}

@@ -5,17 +5,12 @@ import os
 import pytest
 from support import OBEDIENT, command, until
 
-from streamprof import ApiCall, Kernel, Pause, pacer
+from streamprof import ApiCall, Kernel, Pause
 
 THREAD = "__import__('threading').Thread(target=lambda: {}, daemon=True).start()"
 # Like PyTorch's autograd threads, by its name.
 AS_HELPER = "__import__('ctypes').CDLL(None).prctl(15, b'pt_autograd_0')"
 LAUNCHING = THREAD.format("any(cuda.launch('load', 20, ns=10) or time.sleep(0.001) for _ in iter(int, 1))")
-
-
-@pytest.fixture
-def short_slots(monkeypatch):
-    monkeypatch.setattr(pacer, "SLOT_NS", 2**25)
 
 
 @pytest.mark.parametrize(

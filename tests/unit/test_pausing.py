@@ -48,23 +48,23 @@ async def test_a_pause_is_marked_and_is_not_idle_time(cuda, tmp_path):
         assert "of the time was traced" in report.notes[0]
 
 
-@pytest.mark.parametrize(("detach", "cycles"), [(False, 200), (True, 20)])
-async def test_many_cycles_while_other_threads_launch(cuda, detach, cycles):
+@pytest.mark.parametrize("detach", [False, True])
+async def test_two_hundred_cycles_while_other_threads_launch(cuda, detach):
     with launching(cuda, threads=3):
         async with streamprof.profile(detach=detach) as profiler:
             events = profiler.events(Kernel, ApiCall, name="Graph")
-            for turn in range(cycles):
+            for turn in range(200):
                 cuda.launch_graph("graph node", 1 + turn % 5)
                 await profiler.pause()
                 cuda.launch_graph("graph unseen", 1)
                 await profiler.resume()
-        for turn in range(cycles):
+        for turn in range(200):
             nodes = await captured(lambda n=turn: cuda.launch_graph("node", 1 + n % 5), Kernel, detach=detach)
             assert sum(kernel.name == "node" and kernel.timed for kernel in nodes) == 1 + turn % 5
     events = events.drain()
     launches = [event.correlation_id for event in events if isinstance(event, ApiCall)]
     nodes = Counter(event.correlation_id for event in events if isinstance(event, Kernel))
-    assert [nodes[id] for id in launches] == [1 + turn % 5 for turn in range(cycles)]
+    assert [nodes[id] for id in launches] == [1 + turn % 5 for turn in range(200)]
 
 
 async def test_a_dormant_job_has_no_cupti_until_it_is_resumed(launched):
