@@ -90,7 +90,6 @@ class MemoryWatch:
             children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
             self.server.append(usage(pid)[1])
             self.job.append(max(usage(child)[1] for child in children))
-            print(f"{time.strftime('%T')}: {kernels:,} kernels; {self}", flush=True)
 
     def __str__(self):
         return f"MB of streamprof: {[*map(round, self.server)]}; of the job: {[*map(round, self.job)]}"

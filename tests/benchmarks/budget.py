@@ -9,7 +9,6 @@ windows, in the same minute. What detaching leaves behind is the best of those o
 import asyncio
 import sys
 import tempfile
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -21,26 +20,23 @@ SECONDS = 60
 MARGIN_NS = 500_000_000
 
 
-async def run(name, seconds, path, my_turn, **options):
+async def run(name, seconds, path, **options):
     """The best untraced step, the times of each traced one, the report and the pauses."""
-    async with dormant(**options) as job, my_turn(job, seconds):
-        untraced = await job.call("best", name, 0.5)
+    async with dormant(**options) as job:
+        untraced = await job.call("best", name, 1)
         await job.profiler.resume()
         analyzer, pauses = job.profiler.analyze(), job.profiler.events("pause", name="paused")
         await job.call("log", name, seconds, path)
-        times = np.load(path)
-    return untraced, times, await analyzer.report(), pauses.drain()
+    return untraced, np.load(path), await analyzer.report(), pauses.drain()
 
 
 def shares(report):
     return {row.name: 100 * row.total_ns / report.total_ns["kernel"] for row in report.kernels}
 
 
-async def measure(name, path, my_turn):
-    (*_, whole, _), (untraced, times, report, pauses) = await asyncio.gather(
-        run(name, 1, path, my_turn), run(name, SECONDS, path, my_turn, budget=0.01)
-    )
-    full = shares(whole)
+async def measure(name, path):
+    full = shares((await run(name, 3, path))[2])
+    untraced, times, report, pauses = await run(name, SECONDS, path, budget=0.01)
     steps, resting = np.diff(times).ravel(), np.zeros(len(times), bool)
     for pause in pauses:
         resting |= (times[:, 0] > pause.start_ns + MARGIN_NS) & (times[:, 1] < pause.end_ns - MARGIN_NS)
@@ -51,24 +47,8 @@ async def measure(name, path, my_turn):
     print(f"| {name} |", " | ".join([*cells, f"{report.coverage:.1%}", f"{error:.1f}"]), "|", flush=True)
 
 
-async def main(path):
-    """The jobs all start at once, and then run one at a time, the short ones first."""
-
-    @asynccontextmanager
-    async def my_turn(job, seconds):
-        await job.call("workloads.describe")
-        await started.wait()
-        await asyncio.sleep(seconds / 1000)
-        async with card:
-            yield
-
-    started, card = asyncio.Barrier(2 * len(NAMES)), asyncio.Lock()
-    results = await asyncio.gather(*(measure(name, path, my_turn) for name in NAMES), return_exceptions=True)
-    if failures := [*filter(None, results)]:
-        raise ExceptionGroup("some workloads failed", failures)
-
-
 if __name__ == "__main__":
-    print("| | Slowdown | Left by detaching | Coverage | Worst error in the top ten's shares, points |", flush=True)
+    print("| | Slowdown | Left by detaching | Coverage | Worst error in the top ten's shares, points |")
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(f"{folder}/steps.npy"))
+        for name in NAMES:
+            asyncio.run(measure(name, f"{folder}/steps.npy"))

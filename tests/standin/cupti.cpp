@@ -181,11 +181,15 @@ void switch_kind(CUpti_ActivityKind kind, bool on) {
   state.kernels_on = on;
 }
 
+void enable_all(bool on) {
+  for (auto& domain : state.enabled) {
+    for (auto& flag : domain) flag = on;
+  }
+}
+
 void forget_subscriber() {
   state.callback = nullptr;
-  for (auto& domain : state.enabled) {
-    for (auto& flag : domain) flag = false;
-  }
+  enable_all(false);
 }
 
 }  // namespace
@@ -264,10 +268,7 @@ CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle, CUpti_Callbac
 
 CUptiResult cuptiEnableAllDomains(uint32_t on, CUpti_SubscriberHandle) {
   MAY_FAIL;
-  for (auto& domain : state.enabled) {
-    for (auto& flag : domain) flag = on;
-  }
-  return CUPTI_SUCCESS;
+  return enable_all(on), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {

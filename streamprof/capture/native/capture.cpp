@@ -197,7 +197,7 @@ void Capture::collect() {
 }
 
 void Capture::finish() {
-  if (!stop_by_) stop_by_ = Steady::now() + (exiting_ ? kWorkPatienceAtExit : kWorkPatienceAtPause);
+  if (!stop_by_) stop_by_ = Steady::now() + kWorkPatienceAtPause;
   if (tracing_ == Tracing::On) wind_down(*stop_by_);
   ranges::report_open();
   queues().gpu.close();

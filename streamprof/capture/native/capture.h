@@ -15,8 +15,6 @@
 namespace streamprof {
 
 constexpr Millis kUrgentInterval{1};
-// How long an exiting process is kept waiting for its queued GPU work.
-constexpr Millis kWorkPatienceAtExit{250};
 
 // One conversation with a reader, from the first message to the last. Tracing may pause and resume within it.
 class Capture {

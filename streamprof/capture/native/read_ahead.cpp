@@ -95,8 +95,9 @@ bool is_on(bool trial) {
 }
 
 void send_overdue(bool trial) {
-  buffers().make_roomy(is_on(trial));
-  if (!is_on(trial)) return;
+  const bool on = is_on(trial);
+  buffers().make_roomy(on);
+  if (!on) return;
   const auto due = Steady::now() - kOverdueAfter;
   buffers().for_each_lent([&](Loan& loan) {
     if (loan.since <= due) send_from(loan);

@@ -14,6 +14,8 @@
 namespace streamprof {
 namespace {
 
+// How long an exiting process is kept waiting for its queued GPU work.
+constexpr Millis kWorkPatienceAtExit{250};
 // CUPTI may complete a buffer after the flush that asked for it has returned.
 constexpr Millis kDeliveryPatience{250};
 
