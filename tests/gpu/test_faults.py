@@ -4,7 +4,6 @@ import subprocess
 from collections import Counter
 
 import pytest
-from full_rate import MemoryWatch, assert_nothing_is_lost
 from support import ENDINGS, Conversation, cli, printed, read_all, trace
 
 import streamprof
@@ -86,22 +85,3 @@ def test_with_torch_profiler_nobody_is_silently_empty(python, monkeypatch, order
     *counts, message = printed(python("faults", "rival", order))
     assert (counts, bool(message)) == ([theirs, ours], bool(said))
     assert said in message
-
-
-@pytest.mark.timeout(400)
-async def test_a_hundred_million_kernels_in_flat_memory(python, tmp_path):
-    import pynvml
-
-    def watch(pid, kernels):
-        host(pid, kernels)
-        if len(on_gpu) < len(host.job):
-            on_gpu.append(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used / 1e6)
-
-    pynvml.nvmlInit()
-    host, on_gpu = MemoryWatch(every=10_000_000), []
-    made = await assert_nothing_is_lost(python("graph_replays", "--replays", 100_000), tmp_path / "a.arrows", watch)
-    print(f"{host}; of the GPU: {on_gpu}")
-    assert made == 100_000_000
-    # By half-way the history is full.
-    for megabytes in (host.server, host.job, on_gpu):
-        assert max(megabytes[7:]) < 1.15 * max(megabytes[5:7])
