@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,17 @@ import pyarrow as pa
 
 from streamprof.model.arrow import number_array
 from streamprof.model.batch import Batch, Texts
-from streamprof.model.columns import Array, Column, columns_of, constant, intern, joined, looked_up, used_codes
+from streamprof.model.columns import (
+    Array,
+    Column,
+    columns_of,
+    constant,
+    intern,
+    joined,
+    looked_up,
+    text_bytes,
+    used_codes,
+)
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import KINDS, Event
 
@@ -47,19 +58,23 @@ _DICTIONARY_BYTES = 4 << 20
 
 class _Dictionary:
     def __init__(self) -> None:
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._codes: dict[str, int] = {}
         self._values = pa.array([], pa.string())
+        self._bytes = 0
 
     def encode(self, parts: Sequence[Texts | int]) -> pa.Array:
         """One column from its parts, where a number stands for that many nulls."""
-        if self._values.nbytes > _DICTIONARY_BYTES:
-            self._codes = {}
-        before = len(self._codes)
+        if self._bytes > _DICTIONARY_BYTES:
+            self._start_afresh()
         codes = [
             part if isinstance(part, int) else looked_up(intern(self._codes, part.values), part.codes) for part in parts
         ]
-        if before == 0 or len(self._codes) > before:
-            self._values = pa.array(list(self._codes), pa.string())
+        if new := list(islice(reversed(self._codes), len(self._codes) - len(self._values)))[::-1]:
+            self._values = pa.concat_arrays([self._values, pa.array(new, pa.string())])
+            self._bytes += text_bytes(new)
         return pa.DictionaryArray.from_arrays(_join(codes, pa.int32()), self._values, safe=False)
 
 

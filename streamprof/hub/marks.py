@@ -1,10 +1,11 @@
 """Events reduced to what a timeline draws: for each lane and slice of time, the longest one and a count."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from streamprof.model.batch import Batch
@@ -26,9 +27,15 @@ class Lane(NamedTuple):
     minor: int
 
 
-class Label(NamedTuple):
+class Label(msgspec.Struct, frozen=True, gc=False):
+    """History can hold a million, and the garbage collector would stop every thread while it visited them."""
+
     kind: str
     name: str
+
+
+# Leaves share the labels that recur. sys.intern would leak: before Python 3.12.7, 3.12 never frees what it interns.
+_shared_label = lru_cache(maxsize=8192)(Label)
 
 
 def lane_columns(batch: Batch[Event]) -> list[Array]:
@@ -67,7 +74,7 @@ class Marks:
         """The batch must be timed, and of a kind in `DRAWN`."""
         lane, lanes = distinct_rows(lane_columns(batch))
         codes, names = batch.texts("name")
-        labels = [Label(batch.kind, sys.intern(name)) for name in names]
+        labels = [_shared_label(batch.kind, name) for name in names]
         return Marks.single([Lane(*row) for row in lanes], labels, lane, codes, batch["start_ns"], batch["end_ns"])
 
     @staticmethod

@@ -19,6 +19,7 @@ from streamprof.model.columns import (
     looked_up,
     picked,
     squeezed,
+    text_bytes,
 )
 from streamprof.model.events import ApiCall, Event, Loss
 
@@ -169,7 +170,7 @@ class Batch(Generic[E_co]):
         """Roughly, the memory that it takes."""
         arrays = (data.codes if isinstance(data, Texts) else data for data in self._columns.values())
         sizes = [array.nbytes for array in arrays if not is_constant(array)]
-        sizes += (sum(map(len, data.values)) for data in self._columns.values() if isinstance(data, Texts))
+        sizes += (text_bytes(data.values) for data in self._columns.values() if isinstance(data, Texts))
         return sum(sizes) + 200 * len(self._columns)
 
     def shifted(self, ns: int) -> "Batch[E_co]":

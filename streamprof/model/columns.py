@@ -76,6 +76,11 @@ def intern(table: dict[T, int], values: Iterable[T]) -> Array:
     return np.fromiter(map(table.__getitem__, listed), np.int32, len(listed))
 
 
+def text_bytes(texts: Sequence[str]) -> int:
+    """Roughly, the memory that they take. A short string is mostly its header."""
+    return sum(map(len, texts)) + 64 * len(texts)
+
+
 def constant(value: Any, dtype: np.dtype[Any], length: int) -> Array:
     """A read-only column of one value, which takes the memory of one. Most columns of most batches are such."""
     return _endless(value, dtype)[:length]

@@ -1,3 +1,6 @@
+import sys
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,6 +17,7 @@ from streamprof.hub import history as history_module
 from streamprof.hub.history import History
 from streamprof.hub.leaf import Leaf
 from streamprof.hub.marks import CALLS, RANGES, STREAM
+from streamprof.model.batch import Texts
 
 EPOCH = 1_700_000_000_000_000_000
 
@@ -73,6 +77,31 @@ def test_under_its_cap_the_distant_past_is_coarse_but_all_there():
     assert history.draw(EPOCH, EPOCH + 10**6, 500).coarse
     recent = history.draw(history.extent[1] - 10**5, history.extent[1], 500)
     assert (recent.marks.count.max(), recent.coarse) == (1, False)
+
+
+def named(first, count):
+    names = [f"request {number}" for number in range(first, first + count)]
+    return steady(first, count).replace(name=Texts(np.arange(count, dtype=np.int32), names))
+
+
+def test_endless_names_take_no_more_memory_than_the_cap():
+    history = History(12_000_000)
+    history.add([named(0, 1 << 14)])
+    tracemalloc.start()
+    try:
+        for turn in range(1, 24):
+            history.add([named(turn << 14, 1 << 14)])
+        assert tracemalloc.get_traced_memory()[0] < 12_000_000
+    finally:
+        tracemalloc.stop()
+    # Only some versions of Python would show that leak above.
+    name = next(history.leaves(*history.extent)).labels[0].name
+    assert sys.intern(name.encode().decode()) is not name
+
+
+def test_the_size_of_a_batch_counts_what_short_names_really_take():
+    batch = named(0, 10_000)
+    assert batch.nbytes > sum(map(sys.getsizeof, batch.texts("name").values))
 
 
 @pytest.mark.parametrize(("cap", "leaves"), [(1 << 30, 8), (8_000_000, 32)])

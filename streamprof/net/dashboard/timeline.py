@@ -66,8 +66,8 @@ async def timeline(feed: Feed, question: questions.Timeline) -> dict[str, Any] |
             "lanes_a_page": _LANES_A_PAGE,
             "lane_count": len(ordered),
             "labels": [
-                [kind, name[:_LONGEST_LABEL], short_name(name)[:_LONGEST_LABEL]]
-                for kind, name in (marks.labels if marks else ())
+                [label.kind, label.name[:_LONGEST_LABEL], short_name(label.name)[:_LONGEST_LABEL]]
+                for label in (marks.labels if marks else ())
             ],
             "tracks": [
                 {**track._asdict(), "time": (times - origin).tolist(), "peak": peaks.tolist(), "last": lasts.tolist()}
