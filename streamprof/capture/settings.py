@@ -124,6 +124,7 @@ class Settings:
             f"device_buffer_limit {int(self.device_buffer_limit)}",
             f"detach {int(bool(self.detach or self.budget))}",
             f"read_ahead_trial {os.environ.get('STREAMPROF_READ_AHEAD_TRIAL') == '1':d}",
+            *([f"restart_after {int(after)}"] if (after := os.environ.get("STREAMPROF_RESTART_AFTER")) else []),
             *(f"group_rule {pattern} {group}" for pattern, group in GROUP_RULES.items()),
             *self.changeable_lines(),
         ]

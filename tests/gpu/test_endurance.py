@@ -1,50 +1,81 @@
 """Long runs leak nothing. They read the whole GPU's memory, so they need it to themselves."""
 
+import asyncio
+
 import pynvml
 import pytest
-from full_rate import MemoryWatch, assert_nothing_is_lost
+from full_rate import MemoryWatch, assert_nothing_is_lost, poll_like_the_dashboard
+from support import command, printed_url, read_all, report_on, usage
 
 import streamprof
+from streamprof import Pause
 
 pytestmark = pytest.mark.timeout(400)
 
 
-class WatchWithGpu(MemoryWatch):
-    """Ten readings, from a run of so many graph kernels."""
+def gpu_megabytes():
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used / 1e6
 
-    def __init__(self, kernels):
-        super().__init__(every=kernels / 10)
-        pynvml.nvmlInit()
-        self.gpu = []
 
-    def __call__(self, pid, kernels):
-        super().__call__(pid, kernels)
-        if len(self.gpu) < len(self.job):
-            self.gpu.append(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used / 1e6)
+def assert_flat(server, job, gpu):
+    """Each is ten readings in megabytes."""
+    print("MB of streamprof, the job and the GPU:", *([*map(round, readings)] for readings in (server, job, gpu)))
+    # By half-way the history is full.
+    assert max(server[7:]) < 1.15 * max(server[5:7])
+    # Most of these is PyTorch's, so a ratio would hide a leak.
+    assert max(job[2:]) - max(job[:2]) < 16
+    assert max(gpu[2:]) - max(gpu[:2]) < 16
 
-    def assert_flat(self):
-        print(f"{self}; of the GPU: {[*map(round, self.gpu)]}")
-        # By half-way the history is full.
-        assert max(self.server[7:]) < 1.15 * max(self.server[5:7])
-        # Most of these is PyTorch's, so a ratio would hide a leak.
-        for megabytes in (self.job, self.gpu):
-            assert max(megabytes[2:]) - max(megabytes[:2]) < 16
+
+async def served(job, recording):
+    """Runs named_requests.py with a recording and the dashboard. Returns what `assert_flat` takes."""
+    async with command("run", "--hold", "--port", 0, "--record", recording, "--", *job) as process:
+        dashboard, readings = asyncio.create_task(poll_like_the_dashboard(await printed_url(process))), []
+        process.stdin.write(b"1")
+        for _ in range(10):
+            pid = int(await process.stdout.readline())
+            readings.append((usage(process.pid)[1], usage(pid)[1], gpu_megabytes()))
+        process.stdin.write(b"1")
+        status, _ = await dashboard
+        process.terminate()
+        await process.wait()
+    assert (process.returncode, status["lost"]) == (0, 0)
+    return list(zip(*readings, strict=True))
 
 
 async def test_a_hundred_million_kernels_in_flat_memory(python, tmp_path):
-    job, watch = python("graph_replays", "--replays", 100_000), WatchWithGpu(100_000_000)
-    assert await assert_nothing_is_lost(job, tmp_path / "a.arrows", watch) == 100_000_000
-    watch.assert_flat()
+    def watch(pid, kernels):
+        host(pid, kernels)
+        if len(on_gpu) < len(host.job):
+            on_gpu.append(gpu_megabytes())
+
+    host, on_gpu = MemoryWatch(every=10_000_000), []
+    made = await assert_nothing_is_lost(python("graph_replays", "--replays", 100_000), tmp_path / "a.arrows", watch)
+    assert made == 100_000_000
+    assert_flat(host.server, host.job, on_gpu)
 
 
 @pytest.mark.parametrize("ranges", ["streamprof", "nvtx"])
-async def test_two_million_range_names_in_flat_memory(python, tmp_path, ranges):
-    requests, recording = 2_000_000, tmp_path / "a.arrows"
-    watch, names = WatchWithGpu(4 * requests), []
-    assert await assert_nothing_is_lost(python("named_requests", ranges, requests), recording, watch) == 4 * requests
-    watch.assert_flat()
+async def test_three_million_range_names_in_flat_memory(python, tmp_path, ranges):
+    requests, recording, names = 3_000_000, tmp_path / "a.arrows", []
+    assert_flat(*await served(python("named_requests", ranges, requests), recording))
     async with streamprof.open(recording) as profiler:
         async for batch in profiler.batches("range"):
-            assert set(batch["kernels"].tolist()) == {5}
+            assert set(batch["kernels"].tolist()) == {1}
             names += batch["name"].tolist()
     assert sorted(names) == sorted(f"request {number:x}z" for number in range(requests))
+
+
+async def test_the_leak_that_a_graph_starts_in_cupti_is_ended(python, tmp_path):
+    """Left alone, CUPTI 13.0 would take 13 MB between readings. It is restarted before the third."""
+    requests, recording = 4_000_000, tmp_path / "a.arrows"
+    _, job, gpu = await served(python("named_requests", "none", requests, "--graph", "--pace", 100_000), recording)
+    pauses = [pause.duration_ns / 1e6 for pause in await read_all(recording, Pause) if pause.name == "paused"]
+    missed = requests - (await report_on(recording)).kernels[0].count
+    print(f"MB of the job: {[*map(round, job)]}; paused for {pauses} ms, missing {missed} kernels")
+    assert max(job[3:]) - job[2] < 8
+    assert max(gpu[3:]) - gpu[2] < 16
+    assert len(pauses) <= 1
+    # Behind its pace, the job launches as fast as it can, which is under 500 a millisecond.
+    assert 0 <= missed <= 500 * sum(pauses)

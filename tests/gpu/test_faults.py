@@ -1,5 +1,6 @@
 """The faults that only a real CUPTI can show. docs/safety.md says what must hold."""
 
+import statistics
 import subprocess
 from collections import Counter
 
@@ -37,6 +38,16 @@ def test_pausing_and_resuming_spoil_no_graph_that_is_being_captured(python, libr
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_budget_detaches_two_hundred_times_under_load(python, library):
     assert printed(python("faults", "budgeted", library)) == []
+
+
+@pytest.mark.parametrize("library", ["torch", "driver"])
+def test_two_hundred_restarts_of_a_leaking_cupti_miss_only_what_pauses_mark(python, monkeypatch, library):
+    monkeypatch.setenv("STREAMPROF_RESTART_AFTER", "2000")
+    run = printed(python("restarts", library, 200))
+    lengths = run.pop("ms")
+    print(f"a pause takes {statistics.median(lengths):.0f} ms, and at most {max(lengths):.0f}: {run}")
+    assert [0 < least <= seen <= most for least, seen, most in run["counts"]] == [True, True]
+    assert (run["untimed"], run["lost"]) == (0, 0)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -91,7 +91,7 @@ class Cupti:
 
     @property
     def races(self):
-        """How often work was submitted while it was being finalized or, before 13.0 Update 1, switched."""
+        """How often a thread did what harms the real one, such as launching while it was being finalized."""
         return self._library.standin_races()
 
     @property

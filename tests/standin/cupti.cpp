@@ -105,7 +105,10 @@ void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* d
   const bool wanted = id >= kIds || state.enabled[domain][id];
   const bool of_api = domain == CUPTI_CB_DOMAIN_RUNTIME_API || domain == CUPTI_CB_DOMAIN_DRIVER_API;
   in_exit_callback = of_api && static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_EXIT;
+  const int finalized = state.finalized;
   if (auto callback = state.callback.load(); callback && wanted) callback(nullptr, domain, id, data);
+  // The real one crashes if it was finalized and attached again meanwhile.
+  if (of_api && wanted && state.finalized != finalized && state.callback) ++state.races;
   if (of_api) call_began_traced = !in_exit_callback && state.kernels_on;
   in_exit_callback = false;
 }

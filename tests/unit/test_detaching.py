@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import OBEDIENT, command, until
+from support import OBEDIENT, command, printed, until
 
 from streamprof import ApiCall, Kernel, Pause
 
@@ -40,6 +40,35 @@ async def test_threads_that_keep_launching_are_held_meanwhile(launched, monkeypa
             await profiler.pause()
             await profiler.resume()
         assert await job.say("Cupti().races, Cupti().finalized > 0") == f"(0, {detach})"
+
+
+def test_it_is_not_attached_again_until_the_held_threads_have_left(program):
+    code = """
+        import ctypes, threading, streamprof
+        from standin.cuda import Cupti
+        cuda, libc, last = Cuda(), ctypes.CDLL(None), time.monotonic()
+        libc.signal(1, libc.sleep)  # Signal 1 keeps its thread from running for 1 s, as a busy host might.
+
+        def launch():
+            global last
+            while not Cupti().finalized:
+                cuda.launch()
+                last = time.monotonic()
+
+        def delay_once_held():
+            while time.monotonic() - last < 0.02:
+                time.sleep(0.001)
+            signal.pthread_kill(launcher.ident, 1)
+
+        with streamprof.capture(detach=True):
+            (launcher := threading.Thread(target=launch)).start()
+            time.sleep(0.01)
+            threading.Thread(target=delay_once_held).start()
+        with streamprof.capture():
+            launcher.join()
+        print([Cupti().finalized, Cupti().races])
+    """
+    assert printed(program(code)) == [1, 0]
 
 
 async def test_an_older_cupti_is_forced_to_flush_only_for_work_that_does_not_finish(launched, monkeypatch):

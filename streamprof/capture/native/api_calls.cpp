@@ -6,6 +6,7 @@
 #include "clock.h"
 #include "cupti_api.h"
 #include "gate.h"
+#include "graph_leak.h"
 #include "launches.h"
 #include "queue.h"
 #include "rivals.h"
@@ -82,6 +83,7 @@ void forget_stale_calls(Thread& thread) {
 void on_enter(const std::shared_ptr<Thread>& owner, Call& call, const CUpti_CallbackData& data) {
   Thread& thread = *owner;
   forget_stale_calls(thread);
+  graph_leak::on_call(call);
   // A call made by a runtime call shares its id, and is reported as part of it.
   bool reported = call.reported, submits = call.submits;
   for (const OpenCall& outer : thread.calls) {
@@ -98,6 +100,7 @@ void on_enter(const std::shared_ptr<Thread>& owner, Call& call, const CUpti_Call
     thread.looked_for_rivals_ns = now;
     rivals::look_on_this_thread();
   }
+  if (submits && !thread.has_submitted) graph_leak::unsettle();
   {
     std::lock_guard lock(thread.mutex);
     thread.has_submitted |= submits;

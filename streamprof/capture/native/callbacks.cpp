@@ -8,6 +8,7 @@
 #include "api_calls.h"
 #include "cupti_api.h"
 #include "driver.h"
+#include "graph_leak.h"
 #include "process.h"
 #include "queue.h"
 #include "resources.h"
@@ -61,13 +62,12 @@ bool turn(bool on, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
 bool choose_calls(const Settings& settings) {
   bool works = !calls(CUPTI_CB_DOMAIN_DRIVER_API).empty();
   auto chosen = [&](const Label& label) { return !label.text.empty() && settings.calls.count(label.text) != 0; };
-  const bool attributing = settings.wants("ranges") || settings.wants("pending");
   for (auto domain : kApiDomains) {
     CUpti_CallbackId id = 0;
     for (Call& call : calls(domain)) {
       call.reported = chosen(call.name) || chosen(call.group) || chosen(call.domain);
-      const bool watched = call.reported || (call.submits && attributing) ||
-                           (call.group.text == "synchronize" && settings.wants("pending"));
+      const bool watched = call.reported || (call.submits && settings.watches_launches()) ||
+                           (call.group.text == "synchronize" && settings.wants("pending")) || graph_leak::depends_on(call);
       if (call.watched != watched) {
         ++call.changes;
         call.watched = watched;
@@ -118,12 +118,26 @@ bool hear_every_call() {
   return std::all_of(std::begin(kApiDomains), std::end(kApiDomains), hear);
 }
 
+void hear_chosen_calls() {
+  for (auto domain : kApiDomains) {
+    CUpti_CallbackId id = 0;
+    for (Call& call : calls(domain)) {
+      if (!call.watched) {
+        turn(false, domain, id);
+        ++call.changes;
+      }
+      ++id;
+    }
+  }
+}
+
 void unsubscribe() {
   for (auto domain : kApiDomains) {
     for (Call& call : calls(domain)) call.watched = call.reported = false;
   }
   resources::report(false);
   if (!subscriber) return;
+  graph_leak::on_left_attached();
   cupti().EnableAllDomains(0, subscriber);
   std::this_thread::sleep_for(kTimeToLeave);
   cupti().Unsubscribe(std::exchange(subscriber, nullptr));
@@ -140,7 +154,9 @@ std::string detach() {
   count_devices();
   detaching = false;
   if (subscriber) return "it did not call back";
-  return detach_result == CUPTI_SUCCESS ? "" : "it failed to finalize, with " + describe(detach_result);
+  if (detach_result != CUPTI_SUCCESS) return "it failed to finalize, with " + describe(detach_result);
+  graph_leak::on_finalized();
+  return "";
 }
 
 }  // namespace streamprof::callbacks

@@ -9,6 +9,7 @@
 #include "calls.h"
 #include "cupti_api.h"
 #include "driver.h"
+#include "graph_leak.h"
 #include "memory.h"
 #include "pending.h"
 #include "process.h"
@@ -76,7 +77,19 @@ void Capture::attach(bool inside_init) {
   run_before_cupti_at_exit();
 }
 
+void Capture::resume() {
+  try {
+    Stopwatch stopwatch(switching_);
+    attach(false);
+  } catch (const std::runtime_error& error) {
+    let_go();
+    last_notice_.clear();
+    tell(std::string("cannot resume: ") + error.what());
+  }
+}
+
 void Capture::configure() {
+  graph_leak::unsettle();
   tell(callbacks::configure(settings_));
   // Only now can a range that opens be sure of all its launches.
   ranges::enable(settings_.wants("ranges"));
@@ -103,6 +116,7 @@ void Capture::run() {
       apply();
     } else {
       step(flushes_waiting_ ? kUrgentInterval : tracing_ == Tracing::On ? settings_.flush_interval : kPausedInterval);
+      if (tracing_ == Tracing::On && !stop_by_ && changes_waiting_.empty()) tend_leak();
     }
   }
   finish();
@@ -148,14 +162,7 @@ void Capture::apply() {
   if (tracing_ == Tracing::On) {
     settings_.paused ? wind_down(Steady::now() + kWorkPatienceAtPause) : configure();
   } else if (!settings_.paused) {
-    try {
-      Stopwatch stopwatch(switching_);
-      attach(false);
-    } catch (const std::runtime_error& error) {
-      let_go();
-      last_notice_.clear();
-      tell(std::string("cannot resume: ") + error.what());
-    }
+    resume();
   }
   collect();
   for (uint64_t ticket : tickets) acknowledge(ticket);

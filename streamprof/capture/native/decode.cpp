@@ -5,6 +5,7 @@
 #include <string>
 
 #include "decode_notes.h"
+#include "graph_leak.h"
 #include "launches.h"
 #include "memory.h"
 #include "queue.h"
@@ -55,6 +56,7 @@ void push_work(const Activity& in, Fill fill) {
 }
 
 void decode_kernel(const CUpti_ActivityKernel9& in) {
+  graph_leak::on_kernel(in.graphId != 0);
   push_work<KernelRecord>(in, [&](KernelRecord& out, Frame& frame) {
     out.name = frame.text(in.name);
     out.grid_x = in.gridX;

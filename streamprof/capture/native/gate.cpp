@@ -19,6 +19,8 @@ constexpr Millis kShortestWait{250};
 // In case CUPTI itself waits for something that a waiting thread has yet to do.
 constexpr Millis kLongestWait{5'000};
 constexpr Millis kLongestCall{50};
+// From the gate to the end of CUPTI's own part of the callback is a few instructions.
+constexpr Millis kTimeToLeave{2};
 
 struct State {
   std::mutex mutex;
@@ -30,6 +32,12 @@ struct State {
 }& state = *new State;
 
 std::atomic<bool> closed{false};
+std::atomic<int> visitors{0};
+
+struct Visit {
+  Visit() { ++visitors; }
+  ~Visit() { --visitors; }
+};
 
 }  // namespace
 
@@ -72,14 +80,23 @@ void Gate::seal_once_still() {
   }
 }
 
+void Gate::await_departures() {
+  for (const auto until = Steady::now() + kLongestWait; visitors != 0 && Steady::now() < until;) {
+    std::this_thread::sleep_for(Millis{1});
+  }
+  std::this_thread::sleep_for(kTimeToLeave);
+}
+
 bool Gate::is_closed() noexcept { return closed; }
 
 void Gate::pass_entry() noexcept {
+  const Visit visit;
   std::unique_lock lock(state.mutex);
   state.changed.wait_for(lock, kLongestWait, [] { return !state.sealed; });
 }
 
 void Gate::pass_return(Thread& thread) noexcept {
+  const Visit visit;
   std::unique_lock lock(state.mutex);
   state.moved = true;
   if (thread.is_helper && !state.holds_helpers) return;

@@ -36,6 +36,9 @@ class Gate {
   // Gives calls in progress a moment to return. One that takes longer is waiting for the GPU, and not launching.
   void seal_once_still();
 
+  // Once it is open. On 13.0 and 13.1, a thread crashes if CUPTI is finalized and attached again while it is held.
+  static void await_departures();
+
   // For the program's threads, at the two ends of an outermost call.
   static bool is_closed() noexcept;
   static void pass_entry() noexcept;

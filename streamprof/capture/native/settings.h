@@ -18,6 +18,7 @@ struct Settings {
   size_t device_buffer_limit = 0;
   bool detach = false;
   bool read_ahead_trial = false;
+  uint64_t restart_after = 1'000'000;  // How many launches CUPTI may leak for: 32 MB.
   std::vector<std::string> package_dirs;
   std::vector<std::pair<std::string, std::string>> group_rules;  // From model/calls.py.
 
@@ -29,6 +30,7 @@ struct Settings {
   bool resting = false;  // The pause is the budget's.
 
   bool wants(const char* kind) const { return kinds.count(kind) != 0; }
+  bool watches_launches() const { return wants("ranges") || wants("pending"); }
   void set(std::string_view line);
 
   static Settings parse(std::string_view text);

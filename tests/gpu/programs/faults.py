@@ -57,6 +57,11 @@ class TorchWork:
         return graph.replay
 
 
+def unexpected(profiler, detach):
+    """Left attached after a graph was built, some versions of CUPTI leak, and streamprof must say so."""
+    return [text for text in profiler.notices if detach == "detach" or "goes on while tracing is off" not in text]
+
+
 def cycles(library, detach, others):
     """For each of 200 captures, while other threads launch: the graph kernels expected, seen, timed and linked."""
 
@@ -67,7 +72,7 @@ def cycles(library, detach, others):
                 replays.append(work.graph(10))
             for replay in replays:
                 replay()
-        assert profiler.notices == (), (turn, profiler.notices)
+        assert unexpected(profiler, detach) == [], (turn, profiler.notices)
         nodes = [kernel for kernel in kernels.drain() if kernel.graph_id]
         return 10 * len(replays), len(nodes), sum(k.timed for k in nodes), sum(k.launch_ns > 0 for k in nodes)
 
@@ -95,7 +100,7 @@ def capturing(library, detach):
             for turn in range(100):
                 await asyncio.sleep(turn % 7 * 0.004)
                 await profiler.configure(paused=turn % 2 == 0)
-        assert profiler.notices == (), profiler.notices
+        assert unexpected(profiler, detach) == [], profiler.notices
         return [kernel.timed for kernel in kernels.drain()]
 
     work, replays = TorchWork() if library == "torch" else Ticker(), []
