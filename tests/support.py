@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
@@ -89,7 +90,7 @@ async def captured(work, *kinds, **options):
 
 
 async def trace(*command, **options):
-    with open(os.memfd_create("output"), "w+", errors="replace") as output:
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
         words = [str(word) for word in command]
         async with streamprof.launch(words, stdout=output, stderr=output, **options) as profiler:
             subscription = profiler.events(buffer=5_000_000)

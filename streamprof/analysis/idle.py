@@ -232,6 +232,6 @@ def _host_pieces(gaps: Columns, calls: Columns, ranges: Columns) -> tuple[Array,
     gap = np.searchsorted(gaps["start"], edges[:-1], "right") - 1
     inside = (gap >= 0) & (edges[:-1] < until[gap]) & (edges[:-1] < edges[1:])
     times = edges[:-1][inside]
-    label = np.append(calls["label"], _HOST)[in_calls.at(times)]
-    label = np.where(label == _HOST, np.append(ranges["label"], _HOST)[in_ranges.at(times)], label)
+    label = np.append(calls["label"], np.int64(_HOST))[in_calls.at(times)]
+    label = np.where(label == _HOST, np.append(ranges["label"], np.int64(_HOST))[in_ranges.at(times)], label)
     return gap[inside], label, np.diff(edges)[inside]

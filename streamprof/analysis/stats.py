@@ -84,7 +84,7 @@ class Stats(Generic[K]):
 
         def percentile(share: float) -> list[int]:
             at = np.searchsorted(running, before + np.ceil(columns["count"] * share))
-            values = np.exp2((np.append(cells, 0)[at] % _BUCKETS + 0.5) / _STEPS) - 1
+            values = np.exp2((np.append(cells, np.int64(0))[at] % _BUCKETS + 0.5) / _STEPS) - 1
             numbers: list[int] = np.rint(values).astype(np.int64).clip(least, columns["max"]).tolist()
             return numbers
 

@@ -29,7 +29,7 @@ class _Steps(NamedTuple):
         return _Steps(int(column[0]), steps.astype(np.min_scalar_type(-min(most + 1, 1 << 63))))
 
     def column(self) -> Array:
-        return np.cumsum(np.append(self.first, self.steps), dtype=np.int64)
+        return np.cumsum(np.append(np.int64(self.first), self.steps), dtype=np.int64)
 
 
 def _pack(batch: Batch[Event]) -> tuple[type[Event], int, dict[str, Any]]:

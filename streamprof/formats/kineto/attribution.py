@@ -195,5 +195,5 @@ def _add_spent(found: Columns, rows: Array, ranges: Columns, launched: Array, sp
 
 def _pick(column: Array, rows: Array) -> Array:
     """The values at some rows, where row -1 has the value -1."""
-    picked: Array = np.append(column, -1)[rows]
+    picked: Array = np.append(column, np.int64(-1))[rows]
     return picked
