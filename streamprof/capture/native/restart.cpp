@@ -14,8 +14,8 @@ namespace streamprof {
 namespace {
 
 constexpr Millis kWorkPatience{2'000};
-// Each attempt holds the job up, so one that fails doubles the wait for the next.
-constexpr unsigned kMostDoublings = 8;
+// Each attempt holds the job up, so one that fails lengthens the wait for the next, up to this many times the first.
+constexpr unsigned kLongestWait = 16;
 
 std::string about_leak(const std::string& news) {
   return "CUPTI 13.0 to 13.3 leaks 32 bytes of the program's memory for each kernel launched outside a graph, once it "
@@ -26,7 +26,7 @@ std::string about_leak(const std::string& news) {
 
 void Capture::tend_leak() {
   if (graph_leak::launches() < settings_.restart_after) return;
-  if (graph_leak::steady_launches() >= settings_.restart_after / 4 << std::min(failed_restarts_, kMostDoublings)) {
+  if (graph_leak::steady_launches() >= settings_.restart_after / 4 * std::min(failed_restarts_ + 1, kLongestWait)) {
     restart_obstacle_ = restart_cupti();
     failed_restarts_ = restart_obstacle_.empty() ? 0 : failed_restarts_ + 1;
     graph_leak::unsettle();
