@@ -41,8 +41,7 @@ def test_a_budget_detaches_two_hundred_times_under_load(python, library):
 
 
 @pytest.mark.parametrize("library", ["torch", "driver"])
-def test_two_hundred_restarts_of_a_leaking_cupti_miss_only_what_pauses_mark(python, monkeypatch, library):
-    monkeypatch.setenv("STREAMPROF_RESTART_AFTER", "2000")
+def test_two_hundred_restarts_of_a_leaking_cupti_miss_only_what_pauses_mark(python, library):
     run = printed(python("restarts", library, 200))
     lengths = run.pop("ms")
     print(f"a pause takes {statistics.median(lengths):.0f} ms, and at most {max(lengths):.0f}: {run}")

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from support import trace, until
+from support import cli, trace, until
 
 from streamprof import Kernel, Overhead, Pause
 
@@ -33,11 +33,6 @@ BUILD = "cuda.call('cuGraphInstantiateWithFlags')"
 UNTIL_FINALIZED = "any(cuda.launch_graph('node', 2) or cuda.launch() or time.sleep(0.001) or Cupti().finalized {})"
 
 
-@pytest.fixture(autouse=True)
-def _soon(monkeypatch):
-    monkeypatch.setenv("STREAMPROF_RESTART_AFTER", "600")
-
-
 @pytest.mark.parametrize(("version", "late"), [(130000, 0), (130001, 0), (130301, 1)])
 async def test_it_restarts_once_for_each_graph_and_misses_only_what_a_pause_marks(program, monkeypatch, version, late):
     monkeypatch.setenv("STANDIN_CUPTI", str(version))
@@ -49,7 +44,7 @@ for _ in range(2):
     work()
     other.join()
 print(json.dumps([Cupti().finalized, Cupti().races, bursts]))"""
-    run = await trace(*program(PRELUDE + code))
+    run = await trace(*program(PRELUDE + code), restart_after=600)
     finalized, races, bursts = json.loads(run.output)
     pauses = run.of(Pause, "paused")
     assert (finalized, races, len(pauses), run.profiler.lost) == (2, 0, 2, 0)
@@ -68,7 +63,7 @@ print(json.dumps([Cupti().finalized, Cupti().races, bursts]))"""
 )
 async def test_with_no_leak_it_is_left_alone(program, monkeypatch, version, code):
     monkeypatch.setenv("STANDIN_CUPTI", str(version))
-    run = await trace(*program(PRELUDE + code + VERDICT))
+    run = await trace(*program(PRELUDE + code + VERDICT), restart_after=600)
     run.assert_whole()
     assert (run.output, run.of(Overhead)) == ("0 0\n", [])
 
@@ -86,13 +81,19 @@ async def test_with_no_leak_it_is_left_alone(program, monkeypatch, version, code
 )
 async def test_where_it_is_not_safe_the_user_is_told_why(program, monkeypatch, version, capture, code, reason):
     monkeypatch.setenv("STANDIN_CUPTI", str(version))
-    run = await trace(*program(PRELUDE + code + "\ntime.sleep(0.2)" + VERDICT), capture=capture)
+    run = await trace(*program(PRELUDE + code + "\ntime.sleep(0.2)" + VERDICT), capture=capture, restart_after=600)
     assert (run.output, run.counts(Kernel)) == ("0 0\n", {"eager": 2000, "node": 400})
     run.callers(run.of(Kernel))
     assert (run.of(Pause), bool(run.of(Overhead))) == ([], reason == "could not be held")
     (notice,) = run.profiler.notices
     assert reason in notice
     assert "13.4" in notice
+
+
+@pytest.mark.parametrize(("after", "verdict"), [(600, "1 0\n"), (0, "0 0\n")])
+def test_the_user_chooses_when_or_never(program, after, verdict):
+    done = cli("run", "--no-serve", "--restart-after", after, *program(PRELUDE + "build(), work()" + VERDICT))
+    assert (done.returncode, done.stdout) == (0, verdict)
 
 
 @pytest.mark.parametrize("detach", [False, True])
@@ -106,7 +107,7 @@ async def test_a_pause_that_leaves_it_leaking_says_so_once(launched, detach):
 
 
 async def test_a_graph_built_during_a_pause_counts(launched):
-    async with launched() as (profiler, job):
+    async with launched(restart_after=600) as (profiler, job):
         await job.say("cuda.launch()")
         await profiler.pause()
         await job.say(BUILD)
@@ -115,7 +116,7 @@ async def test_a_graph_built_during_a_pause_counts(launched):
 
 
 async def test_if_cupti_fails_to_come_back_the_job_runs_on_paused(launched):
-    async with launched() as (profiler, job):
+    async with launched(restart_after=600) as (profiler, job):
         await job.say(f"{BUILD}, os.putenv('STANDIN_ENABLE_ERROR', '1')")
         assert await job.say(UNTIL_FINALIZED.format("for _ in range(20_000)")) == "True"
         await until(lambda: any("cannot resume" in notice for notice in profiler.notices))

@@ -66,9 +66,10 @@ async def test_every_event_arrives(cuda, sanitized, monkeypatch, version, late, 
 @pytest.mark.timeout(600)
 async def test_restarting_cupti_while_threads_launch(cuda, sanitized, monkeypatch, tmp_path):
     monkeypatch.setenv("STANDIN_LATE", "4")
-    monkeypatch.setenv("STREAMPROF_RESTART_AFTER", "100")
     with Conversation() as job, open(tmp_path / "errors", "w+") as errors:
-        async with streamprof.launch([*sanitized, "0"], **job.stdio, stderr=errors, **EVERYTHING) as profiler:
+        async with streamprof.launch(
+            [*sanitized, "0"], **job.stdio, stderr=errors, restart_after=100, **EVERYTHING
+        ) as profiler:
             restarts = profiler.events(Pause, name="paused")
             for _ in range(3):
                 await anext(restarts)

@@ -25,7 +25,7 @@ std::string about_leak(const std::string& news) {
 }  // namespace
 
 void Capture::tend_leak() {
-  if (graph_leak::launches() < settings_.restart_after) return;
+  if (settings_.restart_after == 0 || graph_leak::launches() < settings_.restart_after) return;
   if (graph_leak::steady_launches() >= settings_.restart_after / 4 * std::min(failed_restarts_ + 1, kLongestWait)) {
     restart_obstacle_ = restart_cupti();
     failed_restarts_ = restart_obstacle_.empty() ? 0 : failed_restarts_ + 1;

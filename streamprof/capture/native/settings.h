@@ -16,9 +16,9 @@ struct Settings {
   std::optional<bool> per_thread_buffers;
   size_t device_buffer_bytes = 0;  // 0 leaves CUPTI's default, here and below.
   size_t device_buffer_limit = 0;
+  uint64_t restart_after = 0;  // How many launches CUPTI may leak for. 0 is no limit.
   bool detach = false;
   bool read_ahead_trial = false;
-  uint64_t restart_after = 1'000'000;  // How many launches CUPTI may leak for: 32 MB.
   std::vector<std::string> package_dirs;
   std::vector<std::pair<std::string, std::string>> group_rules;  // From model/calls.py.
 

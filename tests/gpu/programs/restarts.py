@@ -45,7 +45,7 @@ def is_clear(start, end):
 
 
 async def main():
-    async with streamprof.profile() as profiler:
+    async with streamprof.profile(restart_after=1000) as profiler:
         events, marks = profiler.events(Kernel, buffer=10_000_000), profiler.events(Pause, name="paused")
         with (
             meanwhile(lambda: noted("eager", lambda: work.tick(20)), threads=2),
