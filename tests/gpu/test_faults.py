@@ -8,7 +8,7 @@ import pytest
 from support import ENDINGS, Conversation, cli, printed, read_all, trace
 
 import streamprof
-from streamprof import Kernel
+from streamprof import Kernel, Overhead, Pause
 
 LIBRARIES = ["torch", pytest.param("driver", marks=pytest.mark.any_cupti)]
 
@@ -47,6 +47,17 @@ def test_two_hundred_restarts_of_a_leaking_cupti_miss_only_what_pauses_mark(pyth
     print(f"a pause takes {statistics.median(lengths):.0f} ms, and at most {max(lengths):.0f}: {run}")
     assert [0 < least <= seen <= most for least, seen, most in run["counts"]] == [True, True]
     assert (run["untimed"], run["lost"]) == (0, 0)
+    # Only those launched just as tracing resumes may lack their launch.
+    assert run["unlinked"] < 20 * len(lengths)
+
+
+async def test_restarts_that_fail_cost_no_event_and_no_link(python):
+    """Like the last, it needs a CUPTI that leaks, such as PyTorch 2.11's."""
+    run = await trace(*python("faults", "unheld"), restart_after=1000)
+    assert (len(run.callers(run.of(Kernel))), run.of(Pause)) == (10_001, [])
+    assert all(kernel.launch_ns for kernel in run.of(Kernel))
+    assert run.counts(Overhead)["restart_attempt"] > 1
+    assert ["could not be held" in notice for notice in run.profiler.notices] == [True]
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -29,7 +29,6 @@ constexpr CUpti_CallbackId kDetachingCall = CUPTI_DRIVER_TRACE_CBID_cuDeviceGetC
 constexpr Millis kTimeToLeave{2};
 
 CUpti_SubscriberHandle subscriber = nullptr;
-bool singled_out = false;  // Calls were turned off one by one, which turning on their domain may not undo.
 thread_local bool detaching = false;
 thread_local CUptiResult detach_result;
 
@@ -81,19 +80,6 @@ bool choose_calls(const Settings& settings) {
   return works;
 }
 
-void turn_unwatched(bool on) {
-  for (auto domain : kApiDomains) {
-    CUpti_CallbackId id = 0;
-    for (Call& call : calls(domain)) {
-      if (!call.watched) {
-        turn(on, domain, id);
-        ++call.changes;
-      }
-      ++id;
-    }
-  }
-}
-
 void forget_open_calls() {
   for (auto domain : kApiDomains) {
     for (Call& call : calls(domain)) ++call.changes;
@@ -130,13 +116,20 @@ std::string configure(const Settings& settings) {
 
 bool hear_every_call() {
   auto hear = [](auto domain) { return cupti().EnableDomain(1, subscriber, domain) == CUPTI_SUCCESS; };
-  if (std::exchange(singled_out, false)) turn_unwatched(true);
   return std::all_of(std::begin(kApiDomains), std::end(kApiDomains), hear);
 }
 
-void hear_chosen_calls() {
-  turn_unwatched(false);
-  singled_out = true;
+void hear_unwatched_calls(bool on) {
+  for (auto domain : kApiDomains) {
+    CUpti_CallbackId id = 0;
+    for (Call& call : calls(domain)) {
+      if (!call.watched && !call.name.text.empty()) {
+        turn(on, domain, id);
+        ++call.changes;
+      }
+      ++id;
+    }
+  }
 }
 
 void unsubscribe() {

@@ -9,10 +9,10 @@ namespace streamprof::callbacks {
 void subscribe();
 // Returns what was refused, in words.
 std::string configure(const Settings& settings);
-// For the gate's sake. False if CUPTI refuses.
+// For the gate's sake, until the subscription ends. False if CUPTI refuses.
 bool hear_every_call();
-// Undoes that, once the gate is open.
-void hear_chosen_calls();
+// The same, call by call, so that it can be undone without silencing the watched ones.
+void hear_unwatched_calls(bool on);
 void unsubscribe();
 
 // Why CUPTI must not be finalized in this process, or nothing.

@@ -57,7 +57,7 @@ std::string Capture::restart_cupti() {
     if (!stop_by_ && !exiting_ && !settings_.paused) resume();
   } else if (gate) {
     gate.reset();
-    callbacks::hear_chosen_calls();
+    callbacks::hear_unwatched_calls(false);
     const int64_t ended_ns = now_ns();
     queues().host.push(began_ns, ended_ns, [&](Frame& frame) {
       return OverheadRecord{frame.text("restart_attempt"), began_ns, ended_ns, -1, -1};

@@ -94,7 +94,11 @@ std::string Capture::turn_off(std::optional<Gate>& gate, bool detaching, Steady:
 std::string Capture::bring_to_rest(std::optional<Gate>& gate, Steady::time_point& deadline, bool chosen) {
   if (std::string obstacle = callbacks::obstacle_to_detaching(); !obstacle.empty()) return obstacle;
   gate.emplace(chosen);
-  if (!callbacks::hear_every_call()) return "it does not call back";
+  if (tracing_ == Tracing::On) {
+    callbacks::hear_unwatched_calls(true);
+  } else if (!callbacks::hear_every_call()) {
+    return "it does not call back";
+  }
   for (auto still_since = Steady::now(); !exiting_; gate->unseal(), step(kUrgentInterval)) {
     if (!await_submitted_work(deadline)) break;
     const Gate::Census census = gate->seal();
