@@ -42,7 +42,6 @@ _LIMITS = {
     "sample_interval": (0.0001, 1),
     "device_buffer_bytes": (1 << 16, 1 << 32),
     "device_buffer_limit": (1, 1 << 16),
-    "restart_after": (0, 1 << 48),
 }
 
 
@@ -56,7 +55,6 @@ class Options(Changes, total=False):
     per_thread_buffers: bool
     device_buffer_bytes: int
     device_buffer_limit: int
-    restart_after: int
     detach: bool
     budget: float
 
@@ -77,7 +75,6 @@ class Settings:
     per_thread_buffers: bool | None = None
     device_buffer_bytes: int = 0
     device_buffer_limit: int = 0
-    restart_after: int = 1_000_000
 
     @staticmethod
     def of(options: Options) -> "Settings":
@@ -125,7 +122,6 @@ class Settings:
             *([] if self.per_thread_buffers is None else [f"per_thread_buffers {int(self.per_thread_buffers)}"]),
             f"device_buffer_bytes {int(self.device_buffer_bytes)}",
             f"device_buffer_limit {int(self.device_buffer_limit)}",
-            f"restart_after {int(self.restart_after)}",
             f"detach {int(bool(self.detach or self.budget))}",
             f"read_ahead_trial {os.environ.get('STREAMPROF_READ_AHEAD_TRIAL') == '1':d}",
             *(f"group_rule {pattern} {group}" for pattern, group in GROUP_RULES.items()),

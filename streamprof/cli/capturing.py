@@ -45,9 +45,6 @@ PerThreadBuffers = Annotated[
 ]
 DeviceBufferBytes = Annotated[int | None, _option("The size of each of CUPTI's buffers on the GPU.", panel="Tuning")]
 DeviceBufferLimit = Annotated[int | None, _option("The most of those in a context.", panel="Tuning")]
-RestartAfter = Annotated[
-    int | None, _option("Restart a leaking CUPTI 13.0 to 13.3 after so many launches; 0 is never.", panel="Tuning")
-]
 
 
 def given(**options: Any) -> Any:

@@ -23,7 +23,6 @@ from streamprof.cli.capturing import (
     Paused,
     PerThreadBuffers,
     QueueBytes,
-    RestartAfter,
     SampleInterval,
     given,
 )
@@ -57,7 +56,6 @@ def run(
     per_thread_buffers: PerThreadBuffers = None,
     device_buffer_bytes: DeviceBufferBytes = None,
     device_buffer_limit: DeviceBufferLimit = None,
-    restart_after: RestartAfter = None,
     serve: Annotated[bool, typer.Option(help="Serve the dashboard and the websocket.")] = True,
     hold: Annotated[bool, typer.Option("--hold", help="Go on serving after the program ends, until Ctrl-C.")] = False,
     host: Host = LOOPBACK,
@@ -89,7 +87,6 @@ def run(
         per_thread_buffers=per_thread_buffers,
         device_buffer_bytes=device_buffer_bytes,
         device_buffer_limit=device_buffer_limit,
-        restart_after=restart_after,
     )
     raise typer.Exit(anyio.run(lambda: run_program(command, serving, sinks, hold=hold and serve, **options)))
 

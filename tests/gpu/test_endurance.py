@@ -5,10 +5,9 @@ import asyncio
 import pynvml
 import pytest
 from full_rate import MemoryWatch, assert_nothing_is_lost, poll_like_the_dashboard
-from support import command, printed_url, read_all, report_on, usage
+from support import command, printed_url, usage
 
 import streamprof
-from streamprof import Pause
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -65,17 +64,3 @@ async def test_three_million_range_names_in_flat_memory(python, tmp_path, ranges
             assert set(batch["kernels"].tolist()) == {1}
             names += batch["name"].tolist()
     assert sorted(names) == sorted(f"request {number:x}z" for number in range(requests))
-
-
-async def test_the_leak_that_a_graph_starts_in_cupti_is_ended(python, tmp_path):
-    """Left alone, CUPTI 13.0 would take 13 MB between readings. It is restarted before the third."""
-    requests, recording = 4_000_000, tmp_path / "a.arrows"
-    _, job, gpu = await served(python("named_requests", "none", requests, "--graph", "--pace", 100_000), recording)
-    pauses = [pause.duration_ns / 1e6 for pause in await read_all(recording, Pause) if pause.name == "paused"]
-    missed = requests - (await report_on(recording)).kernels[0].count
-    print(f"MB of the job: {[*map(round, job)]}; paused for {pauses} ms, missing {missed} kernels")
-    assert max(job[3:]) - job[2] < 8
-    assert max(gpu[3:]) - gpu[2] < 16
-    assert len(pauses) <= 1
-    # Behind its pace, the job launches as fast as it can, which is under 500 a millisecond.
-    assert 0 <= missed <= 500 * sum(pauses)

@@ -1,6 +1,5 @@
 """The faults that only a real CUPTI can show. docs/safety.md says what must hold."""
 
-import statistics
 import subprocess
 from collections import Counter
 
@@ -8,7 +7,7 @@ import pytest
 from support import ENDINGS, Conversation, cli, printed, read_all, trace
 
 import streamprof
-from streamprof import Kernel, Overhead, Pause
+from streamprof import Kernel
 
 LIBRARIES = ["torch", pytest.param("driver", marks=pytest.mark.any_cupti)]
 
@@ -38,26 +37,6 @@ def test_pausing_and_resuming_spoil_no_graph_that_is_being_captured(python, libr
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_budget_detaches_two_hundred_times_under_load(python, library):
     assert printed(python("faults", "budgeted", library)) == []
-
-
-@pytest.mark.parametrize("library", ["torch", "driver"])
-def test_two_hundred_restarts_of_a_leaking_cupti_miss_only_what_pauses_mark(python, library):
-    run = printed(python("restarts", library, 200))
-    lengths = run.pop("ms")
-    print(f"a pause takes {statistics.median(lengths):.0f} ms, and at most {max(lengths):.0f}: {run}")
-    assert [0 < least <= seen <= most for least, seen, most in run["counts"]] == [True, True]
-    assert (run["untimed"], run["lost"]) == (0, 0)
-    # Only those launched just as tracing resumes may lack their launch.
-    assert run["unlinked"] < 20 * len(lengths)
-
-
-async def test_restarts_that_fail_cost_no_event_and_no_link(python):
-    """Like the last, it needs a CUPTI that leaks, such as PyTorch 2.11's."""
-    run = await trace(*python("faults", "unheld"), restart_after=1000)
-    assert (len(run.callers(run.of(Kernel))), run.of(Pause)) == (10_001, [])
-    assert all(kernel.launch_ns for kernel in run.of(Kernel))
-    assert run.counts(Overhead)["restart_attempt"] > 1
-    assert ["could not be held" in notice for notice in run.profiler.notices] == [True]
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -5,7 +5,7 @@ from standin.build import build, build_collector, environment
 from support import ROOT, Conversation, require_program, trace
 
 import streamprof
-from streamprof import Kernel, Loss, Pause, Pending
+from streamprof import Kernel, Loss, Pending
 
 EVERYTHING = {"capture": "all,unified_memory", "calls": "all", "flush_interval": 0.001}
 
@@ -61,23 +61,6 @@ async def test_every_event_arrives(cuda, sanitized, monkeypatch, version, late, 
     }
     assert "long" in run.counts(Pending)
     assert (run.of(Loss), run.profiler.notices) == ([], ())
-
-
-@pytest.mark.timeout(600)
-async def test_restarting_cupti_while_threads_launch(cuda, sanitized, monkeypatch, tmp_path):
-    monkeypatch.setenv("STANDIN_LATE", "4")
-    with Conversation() as job, open(tmp_path / "errors", "w+") as errors:
-        async with streamprof.launch(
-            [*sanitized, "0"], **job.stdio, stderr=errors, restart_after=100, **EVERYTHING
-        ) as profiler:
-            restarts = profiler.events(Pause, name="paused")
-            for _ in range(3):
-                await anext(restarts)
-            job.theirs.close()
-            assert await job.say("") == "started"
-            job.end()
-        errors.seek(0)
-        assert (errors.read(), profiler.returncode) == ("", 0)
 
 
 @pytest.mark.timeout(600)

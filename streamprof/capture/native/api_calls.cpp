@@ -100,7 +100,6 @@ void on_enter(const std::shared_ptr<Thread>& owner, Call& call, const CUpti_Call
     thread.looked_for_rivals_ns = now;
     rivals::look_on_this_thread();
   }
-  if (submits && !thread.has_submitted) graph_leak::unsettle();
   {
     std::lock_guard lock(thread.mutex);
     thread.has_submitted |= submits;

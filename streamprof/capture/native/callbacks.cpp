@@ -62,12 +62,13 @@ bool turn(bool on, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
 bool choose_calls(const Settings& settings) {
   bool works = !calls(CUPTI_CB_DOMAIN_DRIVER_API).empty();
   auto chosen = [&](const Label& label) { return !label.text.empty() && settings.calls.count(label.text) != 0; };
+  const bool attributing = settings.wants("ranges") || settings.wants("pending");
   for (auto domain : kApiDomains) {
     CUpti_CallbackId id = 0;
     for (Call& call : calls(domain)) {
       call.reported = chosen(call.name) || chosen(call.group) || chosen(call.domain);
-      const bool watched = call.reported || (call.submits && settings.watches_launches()) ||
-                           (call.group.text == "synchronize" && settings.wants("pending")) || graph_leak::depends_on(call);
+      const bool watched = call.reported || (call.submits && attributing) || graph_leak::is_started_by(call) ||
+                           (call.group.text == "synchronize" && settings.wants("pending"));
       if (call.watched != watched) {
         ++call.changes;
         call.watched = watched;
@@ -95,7 +96,6 @@ void subscribe() {
   check(result, "subscribe");
   subscriber = handle;
   forget_open_calls();
-  choose_calls(Settings{});  // Those that are needed whatever the user chose.
   turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
   turn(true, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
 }
@@ -119,26 +119,12 @@ bool hear_every_call() {
   return std::all_of(std::begin(kApiDomains), std::end(kApiDomains), hear);
 }
 
-void hear_unwatched_calls(bool on) {
-  for (auto domain : kApiDomains) {
-    CUpti_CallbackId id = 0;
-    for (Call& call : calls(domain)) {
-      if (!call.watched && !call.name.text.empty()) {
-        turn(on, domain, id);
-        ++call.changes;
-      }
-      ++id;
-    }
-  }
-}
-
 void unsubscribe() {
   for (auto domain : kApiDomains) {
     for (Call& call : calls(domain)) call.watched = call.reported = false;
   }
   resources::report(false);
   if (!subscriber) return;
-  graph_leak::on_left_attached();
   cupti().EnableAllDomains(0, subscriber);
   std::this_thread::sleep_for(kTimeToLeave);
   cupti().Unsubscribe(std::exchange(subscriber, nullptr));

@@ -11,8 +11,6 @@ void subscribe();
 std::string configure(const Settings& settings);
 // For the gate's sake, until the subscription ends. False if CUPTI refuses.
 bool hear_every_call();
-// The same, call by call, so that it can be undone without silencing the watched ones.
-void hear_unwatched_calls(bool on);
 void unsubscribe();
 
 // Why CUPTI must not be finalized in this process, or nothing.

@@ -43,7 +43,6 @@ std::deque<Call> list_calls(CUpti_CallbackDomain domain, const char* domain_name
     call.submits = group == "launch" || group == "copy" || group == "set";
     call.names_kernel = matches("cu*Launch*Kernel*", name) && !matches("*MultiDevice", name);
     call.instantiates = matches("cu*GraphInstantiate*", name);
-    call.makes_condition = matches("cu*GraphConditionalHandleCreate*", name);
     call.has_result = !matches("cudaGetError*", name) && name != "cudaCreateChannelDesc" &&
                       !(raw[0] == '_' && group.empty());
   }

@@ -18,7 +18,7 @@ struct Call {
   bool submits = false;       // It puts work on a GPU.
   bool names_kernel = false;  // Its callback's symbolName is valid.
   bool has_result = true;     // It returns an error code.
-  bool instantiates = false, makes_condition = false;  // Of graphs.
+  bool instantiates = false;  // It makes an executable graph.
 
   // The user's choice. A call that is not reported may still be watched, to learn who launches what.
   std::atomic<bool> watched{false};

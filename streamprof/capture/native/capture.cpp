@@ -77,19 +77,7 @@ void Capture::attach(bool inside_init) {
   run_before_cupti_at_exit();
 }
 
-void Capture::resume() {
-  try {
-    Stopwatch stopwatch(switching_);
-    attach(false);
-  } catch (const std::runtime_error& error) {
-    let_go();
-    last_notice_.clear();
-    tell(std::string("cannot resume: ") + error.what());
-  }
-}
-
 void Capture::configure() {
-  graph_leak::unsettle();
   tell(callbacks::configure(settings_));
   // Only now can a range that opens be sure of all its launches.
   ranges::enable(settings_.wants("ranges"));
@@ -116,7 +104,6 @@ void Capture::run() {
       apply();
     } else {
       step(flushes_waiting_ ? kUrgentInterval : tracing_ == Tracing::On ? settings_.flush_interval : kPausedInterval);
-      if (tracing_ == Tracing::On && !stop_by_ && changes_waiting_.empty()) tend_leak();
     }
   }
   finish();
@@ -133,6 +120,7 @@ void Capture::step(Millis interval) {
     if (flushed) read_ahead::send_overdue(settings_.read_ahead_trial);
     tell(watchdog_.check(!flushed));
     tell(rivals::take_news());
+    tell(graph_leak::take_news(true));
   }
   for (uint64_t ticket : progress_.advance()) {
     --flushes_waiting_;
@@ -162,7 +150,14 @@ void Capture::apply() {
   if (tracing_ == Tracing::On) {
     settings_.paused ? wind_down(Steady::now() + kWorkPatienceAtPause) : configure();
   } else if (!settings_.paused) {
-    resume();
+    try {
+      Stopwatch stopwatch(switching_);
+      attach(false);
+    } catch (const std::runtime_error& error) {
+      let_go();
+      last_notice_.clear();
+      tell(std::string("cannot resume: ") + error.what());
+    }
   }
   collect();
   for (uint64_t ticket : tickets) acknowledge(ticket);

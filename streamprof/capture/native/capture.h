@@ -43,23 +43,16 @@ class Capture {
   enum class Tracing { Off, On, Ending };
 
   void attach(bool inside_init);
-  void resume();
   void configure();
   void announce();
   void tell(const std::string& notice);
 
   // In wind_down.cpp.
   void wind_down(Steady::time_point deadline);
-  std::string turn_off(std::optional<Gate>& gate, bool detaching, Steady::time_point& deadline);
-  std::string bring_to_rest(std::optional<Gate>& gate, Steady::time_point& deadline, bool chosen);
+  std::string bring_to_rest(std::optional<Gate>& gate, Steady::time_point& deadline);
   void drain_behind(Gate& gate, Steady::time_point& deadline);
   bool await_submitted_work(Steady::time_point& deadline);
   void let_go();
-
-  // In restart.cpp.
-  void tend_leak();
-  void tell_of_leak_while_off();
-  std::string restart_cupti();
 
   void step(Millis interval);
   void obey(const std::string& command);
@@ -84,9 +77,6 @@ class Capture {
   bool injected_ = false;  // If not, the program may be waiting to start another capture.
   bool cuda_is_up_ = false;
   int64_t collected_ns_ = 0;
-  unsigned failed_restarts_ = 0;
-  std::string restart_obstacle_;
-  bool told_of_leak_ = false;
   std::chrono::nanoseconds switching_{};  // Spent on turning tracing on and off, and not yet reported.
 };
 

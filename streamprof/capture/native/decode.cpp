@@ -56,7 +56,7 @@ void push_work(const Activity& in, Fill fill) {
 }
 
 void decode_kernel(const CUpti_ActivityKernel9& in) {
-  graph_leak::on_kernel(in.graphId != 0);
+  if (in.graphId == 0) graph_leak::on_eager_kernel();
   push_work<KernelRecord>(in, [&](KernelRecord& out, Frame& frame) {
     out.name = frame.text(in.name);
     out.grid_x = in.gridX;

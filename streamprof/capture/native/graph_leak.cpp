@@ -7,48 +7,35 @@
 namespace streamprof::graph_leak {
 namespace {
 
-std::atomic<bool> certain{false}, begun{false}, unheard{false}, conditional{false};
-std::atomic<uint64_t> leaked{0}, settled_at{0};
+constexpr uint64_t kLaunchesWorthTelling = 1'000'000;
 
-bool afflicts_this_version() { return 130'000 <= cupti().version && cupti().version < 130'400; }
+std::atomic<bool> begun{false}, told{false};
+std::atomic<uint64_t> launches{0};
 
 }  // namespace
 
-bool depends_on(const Call& call) { return (call.instantiates || call.makes_condition) && afflicts_this_version(); }
+bool is_started_by(const Call& call) {
+  return call.instantiates && 130'000 <= cupti().version && cupti().version < 130'400;
+}
 
 void on_call(const Call& call) noexcept {
-  if (!depends_on(call)) return;
-  if (call.instantiates) certain = begun = true;
-  if (call.makes_condition) conditional = true;
-  unsettle();
+  if (is_started_by(call)) begun = true;
 }
 
-void on_kernel(bool of_graph) noexcept {
-  if (of_graph) {
-    if (unheard && !begun) begun = true;
-  } else if (begun) {
-    leaked.fetch_add(1, std::memory_order_relaxed);
-  }
+void on_eager_kernel() noexcept {
+  if (begun) launches.fetch_add(1, std::memory_order_relaxed);
 }
-
-void unsettle() noexcept { settled_at = leaked.load(); }
-
-void on_left_attached() { unheard = afflicts_this_version(); }
 
 void on_finalized() {
-  certain = begun = unheard = conditional = false;
-  leaked = settled_at = 0;
+  begun = false;
+  launches = 0;
 }
 
-bool is_certain() { return certain; }
-
-uint64_t launches() { return leaked; }
-
-uint64_t steady_launches() {
-  const uint64_t since = settled_at, now = leaked;
-  return now > since ? now - since : 0;
+std::string take_news(bool tracing) {
+  if (!begun || (tracing && launches < kLaunchesWorthTelling) || told.exchange(true)) return "";
+  return "CUPTI 13.0 to 13.3 leaks 32 bytes of the program's memory for each kernel launched outside a graph, once it "
+         "has seen a graph built, as it has here. That goes on while tracing is off, unless it is detached. To avoid "
+         "it, start tracing after the graphs are built (--paused), or use CUPTI 13.4 or later.";
 }
-
-bool has_conditional_nodes() { return conditional; }
 
 }  // namespace streamprof::graph_leak

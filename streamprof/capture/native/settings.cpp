@@ -45,7 +45,6 @@ void Settings::set(std::string_view line) {
   if (key == "paused") paused = value == "1";
   if (key == "resting") resting = value == "1";
   if (key == "read_ahead_trial") read_ahead_trial = value == "1";
-  if (key == "restart_after") restart_after = std::stoull(value);
   if (key == "detach") detach = value == "1";
 }
 

@@ -16,7 +16,6 @@ struct Settings {
   std::optional<bool> per_thread_buffers;
   size_t device_buffer_bytes = 0;  // 0 leaves CUPTI's default, here and below.
   size_t device_buffer_limit = 0;
-  uint64_t restart_after = 0;  // How many launches CUPTI may leak for. 0 is no limit.
   bool detach = false;
   bool read_ahead_trial = false;
   std::vector<std::string> package_dirs;
@@ -30,7 +29,6 @@ struct Settings {
   bool resting = false;  // The pause is the budget's.
 
   bool wants(const char* kind) const { return kinds.count(kind) != 0; }
-  bool watches_launches() const { return wants("ranges") || wants("pending"); }
   void set(std::string_view line);
 
   static Settings parse(std::string_view text);

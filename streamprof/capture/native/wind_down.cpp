@@ -8,6 +8,7 @@
 #include "callbacks.h"
 #include "capture.h"
 #include "cupti_api.h"
+#include "graph_leak.h"
 #include "launches.h"
 #include "memory.h"
 
@@ -35,28 +36,21 @@ void await_launches_in_progress() {
 
 // Turns tracing off, after taking delivery of the work that finishes by the deadline.
 void Capture::wind_down(Steady::time_point deadline) {
+  const bool pausing = !stop_by_;
   tracing_ = Tracing::Ending;
   await_submitted_work(deadline);
 
   std::optional<Gate> gate;
   const bool wants_to_detach = settings_.detach && cuda_is_up_ && !exiting_;
-  const bool chosen = !settings_.resting && channel_.connected();
-  std::string obstacle = wants_to_detach ? bring_to_rest(gate, deadline, chosen) : "";
-  obstacle += turn_off(gate, wants_to_detach && obstacle.empty(), deadline);
-  if (!obstacle.empty() && !exiting_) tell("CUPTI stays attached, and launches slower: " + obstacle);
-  tell_of_leak_while_off();
-}
-
-// To detach, the job must have been brought to rest. If that fails even so, it returns why.
-std::string Capture::turn_off(std::optional<Gate>& gate, bool detaching, Steady::time_point& deadline) {
-  tracing_ = Tracing::Ending;
+  std::string obstacle = wants_to_detach ? bring_to_rest(gate, deadline) : "";
+  const bool detaching = wants_to_detach && obstacle.empty();
   if (!detaching) {
     gate.reset();
     if (switches_unsafely()) drain_behind(gate.emplace(true), deadline);
   }
   {
     Stopwatch stopwatch(switching_);
-    if (!stop_by_) {
+    if (pausing) {
       ranges::cut_open();
       announce();
     }
@@ -77,28 +71,23 @@ std::string Capture::turn_off(std::optional<Gate>& gate, bool detaching, Steady:
   memory::release_before(INT64_MAX);
   collect();
 
-  std::string obstacle;
-  if (detaching) {
-    obstacle = gate->seal().still ? callbacks::detach() : "a thread began a CUDA call just then";
-    gate.reset();
-    Gate::await_departures();
-  }
+  if (detaching) obstacle = gate->seal().still ? callbacks::detach() : "a thread began a CUDA call just then";
+  gate.reset();
+  if (detaching) Gate::await_departures();
+  if (!obstacle.empty() && !exiting_) tell("CUPTI stays attached, and launches slower: " + obstacle);
+  if (!exiting_) tell(graph_leak::take_news(false));
   let_go();
-  return obstacle;
 }
 
 // Leaves the gate sealed, with the GPU idle and no thread about to launch. Or returns why it could not.
 //
 // At a moment that the user chose, a thread that stays away for a while is taken to be idle. At any other, every thread
 // that has ever submitted work must be at the gate.
-std::string Capture::bring_to_rest(std::optional<Gate>& gate, Steady::time_point& deadline, bool chosen) {
+std::string Capture::bring_to_rest(std::optional<Gate>& gate, Steady::time_point& deadline) {
   if (std::string obstacle = callbacks::obstacle_to_detaching(); !obstacle.empty()) return obstacle;
+  const bool chosen = !settings_.resting && channel_.connected();
   gate.emplace(chosen);
-  if (tracing_ == Tracing::On) {
-    callbacks::hear_unwatched_calls(true);
-  } else if (!callbacks::hear_every_call()) {
-    return "it does not call back";
-  }
+  if (!callbacks::hear_every_call()) return "it does not call back";
   for (auto still_since = Steady::now(); !exiting_; gate->unseal(), step(kUrgentInterval)) {
     if (!await_submitted_work(deadline)) break;
     const Gate::Census census = gate->seal();

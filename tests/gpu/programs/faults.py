@@ -130,16 +130,6 @@ def budgeted(library):
         return asyncio.run(watch())
 
 
-def unheld():
-    """A graph makes CUPTI leak, but a thread that has launched stays away, so it cannot be restarted."""
-    ticker = Ticker()
-    ticker.graph(1)
-    threading.Thread(target=lambda: (ticker.tick(1), time.sleep(99)), daemon=True).start()
-    for _ in range(500):
-        ticker.tick(20)
-        time.sleep(0.002)
-
-
 def loaders():
     import torch
 

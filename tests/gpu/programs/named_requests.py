@@ -1,7 +1,6 @@
 """After a byte of input, serves requests of one eager kernel. It prints its pid after each tenth of them."""
 
 import argparse
-import contextlib
 import os
 import time
 
@@ -9,19 +8,15 @@ import torch
 
 import streamprof
 
-RANGES = {"streamprof": streamprof.range, "nvtx": torch.cuda.nvtx.range, "none": contextlib.nullcontext}
+RANGES = {"streamprof": streamprof.range, "nvtx": torch.cuda.nvtx.range}
 
 parser = argparse.ArgumentParser()
 parser.add_argument("ranges", choices=RANGES, help="how each request gets a range with a name of its own")
 parser.add_argument("requests", type=int)
 parser.add_argument("--pace", type=float, default=40_000, help="the most requests a second")
-parser.add_argument("--graph", action="store_true", help="builds one first, and replays it now and then")
 options = parser.parse_args()
 
-x, graph = torch.zeros(256, device="cuda"), torch.cuda.CUDAGraph()
-if options.graph:
-    with torch.cuda.graph(graph):
-        x.cos_()
+x = torch.zeros(256, device="cuda")
 os.read(0, 1)
 began = time.monotonic()
 for number in range(options.requests):
@@ -30,8 +25,6 @@ for number in range(options.requests):
     # It ends in a letter, since the analysis takes serial numbers off.
     with RANGES[options.ranges](f"request {number:x}z"):
         x.sin_()
-    if options.graph and number % 100 == 0:
-        graph.replay()
     if (number + 1) % (options.requests // 10) == 0:
         print(os.getpid(), flush=True)
 torch.cuda.synchronize()
