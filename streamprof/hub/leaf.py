@@ -73,6 +73,7 @@ class Leaf:
         empty = np.zeros(0, np.int64)
         parts = [Marks.of(batch) for batch in batches if issubclass(batch.type, DRAWN)]
         marks = Marks.concat(parts).in_order() if parts else Marks.single([], [], empty, empty, empty, empty)
+        # The garbage collector stops visiting a tuple of labels, but never a list.
         self._lanes, self.labels = marks.lanes, tuple(marks.labels)
         self._lane, self._label = _narrow(marks.lane), _narrow(marks.label)
         self._offset, self._duration = _narrow(marks.start - self.start), _narrow(marks.longest)

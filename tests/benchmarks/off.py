@@ -10,13 +10,12 @@ and gives their median, least and most.
 import asyncio
 import sys
 import tempfile
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import numpy as np
 from jobs import NAMES, ON_STANDIN
-from turns import Peer, Streamprof, rounds, table
+from turns import Peer, Streamprof, rounds, running, table
 
 COPIES = range(2 if ON_STANDIN else 5)
 TRACED = {"after a pause": {}, "after detaching": {"detach": True}}
@@ -52,10 +51,7 @@ async def main(folder):
     for copy in COPIES:
         tools["unprofiled", copy] = Peer()
         tools |= {(title, copy): Streamprof(**options) for title, options in TRACED.items()}
-    async with AsyncExitStack() as stack:
-        for tool in tools.values():
-            await tool.open(stack, folder)
-        print((await asyncio.gather(*(tool.job.call("workloads.describe") for tool in tools.values())))[0])
+    async with running(tools, folder):
         before = await rounds(tools | {("dormant", copy): Dormant(tools["unprofiled", copy]) for copy in COPIES})
         for title in TRACED:
             for copy in COPIES:

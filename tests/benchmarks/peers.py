@@ -11,14 +11,13 @@ import asyncio
 import sys
 import tempfile
 import time
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import numpy as np
 from jobs import NAMES, ON_STANDIN
 from tracers import build_floor
-from turns import Peer, Streamprof, rounds, table
+from turns import Peer, Streamprof, rounds, running, table
 
 PERCENTILES_OF_DELAY = dict.fromkeys([*NAMES, "queued"], 99) | {"beside": 95}
 
@@ -36,11 +35,7 @@ async def main(folder):
     ours = {"streamprof": Streamprof(), "streamprof, detaching": Streamprof(detach=True)}
     tools = {"unprofiled": Peer(), "the floor": Peer("floor", floor, 10), "never flushing": Peer("floor", floor, 0)}
     tools |= ours | ({} if ON_STANDIN else {"torch.profiler": Peer("torch_profiler"), "Proton": Peer("proton")})
-    async with AsyncExitStack() as stack:
-        for tool in tools.values():
-            await tool.open(stack, folder)
-        print((await asyncio.gather(*(tool.job.call("workloads.describe") for tool in tools.values())))[0])
-
+    async with running(tools, folder):
         before = await rounds(tools)
         print("untraced, ms:", {name: round(min(before["unprofiled", name]) / 1e6, 2) for name in NAMES}, flush=True)
         unprofiled = {(title, name): before["unprofiled", name] for title, name in before}

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import numpy as np
 from full_rate import poll_like_the_dashboard
@@ -61,6 +62,16 @@ class Streamprof(Peer):
     async def stop(self):
         self._page.cancel()
         await self.job.profiler.pause()
+
+
+@asynccontextmanager
+async def running(tools, folder):
+    """Starts each tool's job, and waits until all are ready."""
+    async with AsyncExitStack() as stack:
+        for tool in tools.values():
+            await tool.open(stack, folder)
+        print((await asyncio.gather(*(tool.job.call("workloads.describe") for tool in tools.values())))[0])
+        yield
 
 
 async def rounds(tools):

@@ -36,9 +36,7 @@ void round(uint32_t thread, int number) {
   standin_launch("eager", 3, 100, 100 + thread);
   standin_launch("untimed", 1, -1, 100 + thread);
   standin_unknown_record();
-  if (thread == 0 && number % 200 == 0) {
-    standin_call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags, 0);
-  }
+  if (number == 0) standin_call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags, 0);
   standin_launch_graph("node", 5, 10);
   standin_copy(1, 1, 3, 64);
   standin_copy_peer(0, 1, 64);

@@ -8,6 +8,7 @@
 #include "api_calls.h"
 #include "cupti_api.h"
 #include "driver.h"
+#include "gate.h"
 #include "graph_leak.h"
 #include "process.h"
 #include "queue.h"
@@ -24,9 +25,6 @@ constexpr uint32_t kOldestThatReattaches = 24;
 constexpr uint32_t kReleaseThatCrashes = 1302;
 // CUPTI may be finalized only as a call returns. We make this one ourselves, since an idle program makes none.
 constexpr CUpti_CallbackId kDetachingCall = CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount;
-
-// For threads to get out of their last callbacks. On 13.2, unsubscribing crashes one that is still inside.
-constexpr Millis kTimeToLeave{2};
 
 CUpti_SubscriberHandle subscriber = nullptr;
 thread_local bool detaching = false;
@@ -126,6 +124,7 @@ void unsubscribe() {
   resources::report(false);
   if (!subscriber) return;
   cupti().EnableAllDomains(0, subscriber);
+  // On 13.2, unsubscribing crashes a thread that is still inside a callback.
   std::this_thread::sleep_for(kTimeToLeave);
   cupti().Unsubscribe(std::exchange(subscriber, nullptr));
 }

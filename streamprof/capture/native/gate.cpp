@@ -19,8 +19,6 @@ constexpr Millis kShortestWait{250};
 // In case CUPTI itself waits for something that a waiting thread has yet to do.
 constexpr Millis kLongestWait{5'000};
 constexpr Millis kLongestCall{50};
-// From the gate to the end of CUPTI's own part of the callback is a few instructions.
-constexpr Millis kTimeToLeave{2};
 
 struct State {
   std::mutex mutex;

@@ -7,9 +7,14 @@
 
 #include <cstddef>
 
+#include "clock.h"
+
 namespace streamprof {
 
 struct Thread;
+
+// For threads to get out of their last callbacks, and out of CUPTI's own part of them.
+constexpr Millis kTimeToLeave{2};
 
 // Before 13.0 Update 1, even switching kernel records on or off amid graph launches can deadlock, or fault on the GPU.
 bool switches_unsafely();

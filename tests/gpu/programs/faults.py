@@ -58,7 +58,7 @@ class TorchWork:
 
 
 def unexpected(profiler, detach):
-    """Left attached after a graph was built, some versions of CUPTI leak, and streamprof must say so."""
+    """The notices, but for that of CUPTI's leak, which is rightly given if it stays attached after a graph is built."""
     return [text for text in profiler.notices if detach == "detach" or "goes on while tracing is off" not in text]
 
 

@@ -9,18 +9,18 @@ import torch
 import streamprof
 
 RANGES = {"streamprof": streamprof.range, "nvtx": torch.cuda.nvtx.range}
+REQUESTS_A_SECOND = 40_000
 
 parser = argparse.ArgumentParser()
 parser.add_argument("ranges", choices=RANGES, help="how each request gets a range with a name of its own")
 parser.add_argument("requests", type=int)
-parser.add_argument("--pace", type=float, default=40_000, help="the most requests a second")
 options = parser.parse_args()
 
 x = torch.zeros(256, device="cuda")
 os.read(0, 1)
 began = time.monotonic()
 for number in range(options.requests):
-    if number / options.pace > time.monotonic() - began:
+    if number / REQUESTS_A_SECOND > time.monotonic() - began:
         time.sleep(0.001)
     # It ends in a letter, since the analysis takes serial numbers off.
     with RANGES[options.ranges](f"request {number:x}z"):
