@@ -95,6 +95,16 @@ class Cupti:
         return self._library.standin_races()
 
     @property
+    def launch_blocks(self):
+        """How many different blocks of memory the leak after a graph has been given."""
+        return self._library.standin_launch_blocks()
+
+    @property
+    def spoilt_blocks(self):
+        """How many of those, or of a graph's own, were overwritten while in use."""
+        return self._library.standin_spoilt_blocks()
+
+    @property
     def forced_flushes(self):
         return self._library.standin_forced_flushes()
 

@@ -9,6 +9,7 @@
 //   STANDIN_FAIL=NAME            that function fails, with STANDIN_ERROR or else CUPTI_ERROR_UNKNOWN
 //   STANDIN_BUFFER_RECORDS=N     a buffer is full after so many records
 //   STANDIN_AMEND=1              kernels end a nanosecond later when returned than they seemed to before
+//   STANDIN_EAGER=1              another thread launches a kernel the moment that kernels are turned on
 //   STANDIN_SPOIL=1              the last record of each buffer is returned unreadable
 #include <algorithm>
 #include <atomic>
@@ -41,7 +42,7 @@ struct Buffer {
 
 struct State {
   std::mutex mutex, delivery;
-  CUpti_BuffersCallbackRequestFunc request = nullptr;
+  std::atomic<CUpti_BuffersCallbackRequestFunc> request{nullptr};
   std::atomic<CUpti_BuffersCallbackCompleteFunc> complete{nullptr};
   std::set<CUpti_ActivityKind> kinds;
   std::map<CUpti_ActivityAttribute, uint64_t> attributes;
@@ -106,9 +107,11 @@ void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* d
   const bool of_api = domain == CUPTI_CB_DOMAIN_RUNTIME_API || domain == CUPTI_CB_DOMAIN_DRIVER_API;
   in_exit_callback = of_api && static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_EXIT;
   const int finalized = state.finalized;
+  if (in_exit_callback) leak_before_return();
   if (auto callback = state.callback.load(); callback && wanted) callback(nullptr, domain, id, data);
   // The real one crashes if it was finalized and attached again meanwhile.
   if (of_api && wanted && state.finalized != finalized && state.callback) ++state.races;
+  if (of_api && !in_exit_callback && state.request) leak_within(domain, id, state.finalized);
   if (of_api) call_began_traced = !in_exit_callback && state.kernels_on;
   in_exit_callback = false;
 }
@@ -123,7 +126,7 @@ void on_record(const void* record, size_t size, uint64_t finish_ns) {
       own.back().records.size() == state.most_records) {
     Buffer fresh{};
     size_t most;
-    state.request(&fresh.data, &fresh.size, &most);
+    state.request.load()(&fresh.data, &fresh.size, &most);
     ++state.requests;
     // We were promised zeroed buffers.
     if (!fresh.data || fresh.data[0] != 0) abort();
@@ -340,8 +343,14 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   MAY_FAIL;
   if (int error = setting("STANDIN_ENABLE_ERROR", 0)) return fail(error);
   switch_kind(kind, true);
-  std::lock_guard lock(state.mutex);
-  return state.kinds.insert(kind), CUPTI_SUCCESS;
+  {
+    std::lock_guard lock(state.mutex);
+    state.kinds.insert(kind);
+  }
+  if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && setting("STANDIN_EAGER", 0)) {
+    std::thread(standin_launch, "eager", 1, 10, 7).join();
+  }
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {

@@ -144,8 +144,10 @@ void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t s
 
 void standin_launch_slowly(int microseconds, int64_t duration_ns) {
   call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, [&] {
-    usleep(microseconds);
-    submit(kernel("slow"), 7, duration_ns);
+    call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] {
+      usleep(microseconds);
+      submit(kernel("slow"), 7, duration_ns);
+    });
   });
 }
 

@@ -15,7 +15,6 @@
 #include "tool.h"
 
 extern "C" {
-void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t stream);
 void standin_launch_graph(const char* name, int nodes, int64_t duration_ns);
 void standin_copy(int direction, int src, int dst, uint64_t bytes);
 void standin_copy_peer(uint32_t src, uint32_t dst, uint64_t bytes);

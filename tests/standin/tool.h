@@ -17,9 +17,14 @@ constexpr uint32_t kContextId = 1;
 
 extern "C" {
 void standin_attach(const Tool* tool);
+void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t stream);
 uint32_t standin_submitted();
 void standin_set_next_correlation_id(uint32_t id);
 }
+
+// In leak.cpp, for each call of the program's. CUPTI begins a new life when it is finalized.
+void leak_within(CUpti_CallbackDomain domain, CUpti_CallbackId id, int life);
+void leak_before_return();
 
 struct CUctx_st {
   uint32_t device;

@@ -1,22 +1,79 @@
-"""The user is told of the leak that a graph starts in CUPTI 13.0 to 13.3."""
+"""The leak that a graph starts in CUPTI 13.0 to 13.3 is plugged, and the user is told wherever it is not."""
+
+import os
+from pathlib import Path
 
 import pytest
+from standin.build import BUILD_ID, HAS_KNOWN_LEAK
+from support import THREAD, until
 
 BUILD = "cuda.call('cudaGraphInstantiateWithFlags_v11040')"
+RING = 2**16
+ROUND_THE_RING = f"cuda.launch(count={RING + 1000}, ns=1)"
+BLOCKS = "Cupti().launch_blocks, Cupti().spoilt_blocks"
+
+plugged = pytest.mark.skipif(not HAS_KNOWN_LEAK, reason="the leak has been traced on x86-64 alone")
 
 
 def told(profiler):
     return sum("leaks 32 bytes" in notice for notice in profiler.notices)
 
 
-async def test_it_is_told_after_a_million_eager_launches_whatever_is_captured(launched):
+@pytest.fixture
+def _unlisted_build(cuda, monkeypatch, tmp_path):
+    library = Path(os.environ["STREAMPROF_CUPTI"])
+    (tmp_path / library.name).write_bytes(library.read_bytes().replace(bytes.fromhex(BUILD_ID), bytes(20)))
+    monkeypatch.setenv("STREAMPROF_CUPTI", str(tmp_path / library.name))
+
+
+@plugged
+@pytest.mark.parametrize("options", [{}, {"calls": "all"}, {"calls": "none", "capture": "none"}])
+async def test_launches_share_a_ring_and_graphs_keep_their_own_blocks(launched, options):
+    async with launched(**options) as (profiler, job):
+        await job.say(BUILD)
+        await profiler.flush()
+        assert await job.say(f"(cuda.launch(), {BUILD}, {ROUND_THE_RING}) and ({BLOCKS})") == f"({RING}, 0)"
+    assert profiler.notices == ()
+
+
+@plugged
+async def test_a_launch_that_is_held_up_keeps_its_block(launched):
+    async with launched() as (_, job):
+        await job.say(
+            f"{BUILD}, (slow := __import__('threading').Thread(target=lambda: ({BUILD}, cuda.launch_slowly(2, 1))))"
+        )
+        assert (
+            await job.say(f"(slow.start(), time.sleep(0.1), {ROUND_THE_RING}, slow.join()) and ({BLOCKS})")
+            == f"({RING}, 0)"
+        )
+
+
+@plugged
+async def test_cupti_may_free_a_block_of_the_ring(launched, monkeypatch):
+    monkeypatch.setenv("STANDIN_FREES", "1")
+    async with launched() as (_, job):
+        assert await job.say(f"({BUILD}, cuda.launch(count=100)) and ({BLOCKS})") == "(100, 0)"
+
+
+@plugged
+async def test_a_graph_built_after_a_launch_that_returned_unheard_keeps_its_block(launched):
+    async with launched() as (profiler, job):
+        await job.say(THREAD.format(f"(cuda.launch_slowly(1, 1), {BUILD})") + ", time.sleep(0.1)")
+        await profiler.pause()
+        await until(lambda: told(profiler))
+        await profiler.resume()
+        assert await job.say(f"({BUILD}, {ROUND_THE_RING}) and ({BLOCKS})") == f"({RING}, 0)"
+
+
+@pytest.mark.usefixtures("_unlisted_build")
+async def test_another_build_is_left_alone_and_told_of_after_a_million_eager_launches(launched):
     async with launched(calls="none", capture="none") as (profiler, job):
         await job.say(f"{BUILD}, cuda.launch_graph('node', 10, ns=1), cuda.launch(count=999_999, ns=1)")
         await profiler.flush()
         assert told(profiler) == 0
         await job.say("cuda.launch(), time.sleep(0.01)")
         await profiler.flush()
-        assert told(profiler) == 1
+        assert (told(profiler), await job.say(BLOCKS)) == (1, "(1000000, 0)")
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,16 @@ async def test_two_hundred_cycles_while_other_threads_launch(cuda, detach):
     assert [nodes[id] for id in launches] == [1 + turn % 5 for turn in range(200)]
 
 
+async def test_a_kernel_launched_just_as_tracing_resumes_has_its_launch(launched, monkeypatch):
+    monkeypatch.setenv("STANDIN_EAGER", "1")
+    async with launched(paused=True) as (profiler, _):
+        kernels = profiler.events(Kernel)
+        for _ in range(3):
+            await profiler.resume()
+            await profiler.pause()
+    assert [kernel.launch_ns > 0 for kernel in kernels.drain()] == [True] * 3
+
+
 async def test_a_dormant_job_has_no_cupti_until_it_is_resumed(launched):
     mapped = "'libcupti' in open('/proc/self/maps').read()"
     async with launched(paused=True) as (profiler, job):

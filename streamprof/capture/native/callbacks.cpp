@@ -65,7 +65,7 @@ bool choose_calls(const Settings& settings) {
     CUpti_CallbackId id = 0;
     for (Call& call : calls(domain)) {
       call.reported = chosen(call.name) || chosen(call.group) || chosen(call.domain);
-      const bool watched = call.reported || (call.submits && attributing) || graph_leak::is_started_by(call) ||
+      const bool watched = call.reported || (call.submits && attributing) || graph_leak::depends_on(call) ||
                            (call.group.text == "synchronize" && settings.wants("pending"));
       if (call.watched != watched) {
         ++call.changes;

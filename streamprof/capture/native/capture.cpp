@@ -10,6 +10,7 @@
 #include "cupti_api.h"
 #include "driver.h"
 #include "graph_leak.h"
+#include "leak_plug.h"
 #include "memory.h"
 #include "pending.h"
 #include "process.h"
@@ -56,15 +57,15 @@ void Capture::attach(bool inside_init) {
   load_cupti(settings_.package_dirs);
   learn_calls(settings_);
   callbacks::subscribe();
+  leak_plug::fit();
   tracing_ = Tracing::On;
   buffers().write_off();
   collected_ns_ = now_ns();
+  // Launches are heard before their work is, so that none of it lacks its launch.
+  if (!inside_init) tell(callbacks::configure(settings_));
   {
     std::optional<Gate> gate;
-    if (switches_unsafely() && !inside_init) {
-      tell(callbacks::configure(settings_));
-      gate.emplace(true).seal_once_still();
-    }
+    if (switches_unsafely() && !inside_init) gate.emplace(true).seal_once_still();
     activity::enable(settings_);
   }
 
@@ -120,8 +121,9 @@ void Capture::step(Millis interval) {
     if (flushed) read_ahead::send_overdue(settings_.read_ahead_trial);
     tell(watchdog_.check(!flushed));
     tell(rivals::take_news());
-    tell(graph_leak::take_news(true));
   }
+  if (tracing_ == Tracing::On && graph_leak::has_just_begun()) tell(callbacks::configure(settings_));
+  tell(graph_leak::take_news(tracing_ != Tracing::Off));
   for (uint64_t ticket : progress_.advance()) {
     --flushes_waiting_;
     collect();

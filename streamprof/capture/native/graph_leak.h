@@ -1,6 +1,6 @@
-// Follows a leak inside CUPTI 13.0 to 13.3, to tell the user. Once a graph has been instantiated while it is attached,
-// it loses 32 bytes for each kernel launched outside a graph, even with everything turned off. docs/safety.md says why
-// the collector does not end it.
+// Follows a leak inside CUPTI 13.0 to 13.3. Once a thread has built or changed a graph while CUPTI is attached, CUPTI
+// loses 32 bytes for each kernel that the thread launches outside a graph, even with everything turned off. The user is
+// told wherever leak_plug.h cannot end it.
 #pragma once
 
 #include <string>
@@ -9,8 +9,11 @@
 
 namespace streamprof::graph_leak {
 
-// If so, the call must be watched.
-bool is_started_by(const Call& call);
+// Whether this call must be watched, to follow the leak or to plug it.
+bool depends_on(const Call& call);
+
+// True once each time that it begins, which changes the calls that it depends on.
+bool has_just_begun();
 
 void on_call(const Call& call) noexcept;
 void on_eager_kernel() noexcept;

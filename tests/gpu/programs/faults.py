@@ -57,9 +57,10 @@ class TorchWork:
         return graph.replay
 
 
-def unexpected(profiler, detach):
-    """The notices, but for that of CUPTI's leak, which is rightly given if it stays attached after a graph is built."""
-    return [text for text in profiler.notices if detach == "detach" or "goes on while tracing is off" not in text]
+def check_notices(profiler, *, left_attached_after_a_graph):
+    """None is due but that of CUPTI's leak."""
+    due = left_attached_after_a_graph and 130_000 <= profiler.processes[0].cupti_version < 130_400
+    assert ["goes on while tracing is off" in text for text in profiler.notices] == [True] * due, profiler.notices
 
 
 def cycles(library, detach, others):
@@ -72,7 +73,7 @@ def cycles(library, detach, others):
                 replays.append(work.graph(10))
             for replay in replays:
                 replay()
-        assert unexpected(profiler, detach) == [], (turn, profiler.notices)
+        check_notices(profiler, left_attached_after_a_graph=detach == "stay" and turn == 50)
         nodes = [kernel for kernel in kernels.drain() if kernel.graph_id]
         return 10 * len(replays), len(nodes), sum(k.timed for k in nodes), sum(k.launch_ns > 0 for k in nodes)
 
@@ -100,7 +101,7 @@ def capturing(library, detach):
             for turn in range(100):
                 await asyncio.sleep(turn % 7 * 0.004)
                 await profiler.configure(paused=turn % 2 == 0)
-        assert unexpected(profiler, detach) == [], profiler.notices
+        check_notices(profiler, left_attached_after_a_graph=detach == "stay")
         return [kernel.timed for kernel in kernels.drain()]
 
     work, replays = TorchWork() if library == "torch" else Ticker(), []

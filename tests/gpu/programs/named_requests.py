@@ -16,7 +16,10 @@ parser.add_argument("ranges", choices=RANGES, help="how each request gets a rang
 parser.add_argument("requests", type=int)
 options = parser.parse_args()
 
-x = torch.zeros(256, device="cuda")
+# With a graph as well, since CUPTI leaks where the two mix.
+x, graph = torch.zeros(256, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    x.cos_()
 os.read(0, 1)
 began = time.monotonic()
 for number in range(options.requests):
@@ -25,6 +28,8 @@ for number in range(options.requests):
     # It ends in a letter, since the analysis takes serial numbers off.
     with RANGES[options.ranges](f"request {number:x}z"):
         x.sin_()
+    if number % 100 == 0:
+        graph.replay()
     if (number + 1) % (options.requests // 10) == 0:
         print(os.getpid(), flush=True)
 torch.cuda.synchronize()

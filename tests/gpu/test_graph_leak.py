@@ -1,0 +1,61 @@
+"""The leak that a graph starts in CUPTI 13.0 to 13.3, and what the collector assumes in plugging it."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from standin.build import headers
+
+import streamprof
+
+pytestmark = pytest.mark.any_cupti
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+
+@pytest.fixture(scope="module")
+def every_launch(_gpu, tmp_path_factory):
+    binary = tmp_path_factory.mktemp("nvcc") / "every_launch"
+    subprocess.run(["nvcc", "-arch=native", "-rdc=true", PROGRAMS / "every_launch.cu", "-o", binary], check=True)
+    return binary
+
+
+@pytest.fixture(scope="module")
+def probe(_gpu, tmp_path_factory):
+    """The environment that puts a program under leak_probe.cpp."""
+    library = tmp_path_factory.mktemp("nvcc") / "leak_probe.so"
+    flags = ["-shared", "-cudart=none", "-Xcompiler=-fPIC", f"-I{headers()}"]
+    subprocess.run(["nvcc", *flags, PROGRAMS / "leak_probe.cpp", "-o", library], check=True)
+    cupti = os.environ.get("STREAMPROF_CUPTI", headers().parent / "lib/libcupti.so.13")
+    return os.environ | {"LD_PRELOAD": f"{cupti}:{library}", "CUDA_INJECTION64_PATH": str(library)}
+
+
+def test_cupti_leaks_at_one_place_and_never_uses_that_block_after_its_launch(every_launch, probe):
+    """It prints the site, for the table in leak_plug.cpp."""
+
+    def findings(**more):
+        output = subprocess.check_output([every_launch, "18000"], env=probe | more, text=True)
+        return [line.split() for line in output.splitlines()[1:]]
+
+    if not (leaks := findings()):
+        pytest.skip("this CUPTI does not leak")
+    ((_, site, size),) = leaks
+    print("site", site)
+    ((word, count),) = findings(LEAK_SITE=site)
+    assert (size, word) == ("24", "guarded")
+    assert int(count) > 24_000
+
+
+@pytest.mark.parametrize("options", [{}, {"calls": "none", "capture": "none"}])
+async def test_the_heap_stays_flat_after_graphs_and_every_kernel_runs(every_launch, tmp_path, options):
+    launches, seen = 450_000, 0
+    with open(tmp_path / "output", "w") as output:
+        async with streamprof.launch([every_launch, str(launches)], stdout=output, **options) as profiler:
+            async for batch in profiler.batches("kernel"):
+                seen += (batch["graph_id"] == 0).sum()
+    bytes_for_each = int((tmp_path / "output").read_text())
+    print(f"{bytes_for_each} bytes for each launch; {seen - launches} other eager kernels")
+    assert (profiler.returncode, profiler.notices, profiler.lost) == (0, (), 0)
+    assert seen > launches
+    assert bytes_for_each < 4
