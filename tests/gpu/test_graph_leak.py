@@ -55,7 +55,8 @@ async def test_the_heap_stays_flat_after_graphs_and_every_kernel_runs(every_laun
             async for batch in profiler.batches("kernel"):
                 seen += (batch["graph_id"] == 0).sum()
     bytes_for_each = int((tmp_path / "output").read_text())
-    print(f"{bytes_for_each} bytes for each launch; {seen - launches} other eager kernels")
+    print(f"{bytes_for_each} bytes for each launch")
     assert (profiler.returncode, profiler.notices, profiler.lost) == (0, (), 0)
-    assert seen > launches
+    # Twice over, four threads launch 8,000, replays have 3,000 between them, and five are launched singly.
+    assert seen == launches + 2 * 11_005
     assert bytes_for_each < 4

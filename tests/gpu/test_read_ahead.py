@@ -50,6 +50,14 @@ async def test_deep_queues_of_every_sort_of_work_give_each_record_once_and_uncha
     assert min(kernel.duration_ns for kernel in run.of(Kernel, "spin")) > 6.9e6
 
 
+@pytest.mark.any_cupti
+@pytest.mark.parametrize("per_thread_buffers", [True, False])
+async def test_a_flush_that_meets_a_launch_takes_no_unfinished_record(cpp, per_thread_buffers):
+    run = await trace(cpp, "one_at_a_time", per_thread_buffers=per_thread_buffers, flush_interval=0.001)
+    assert (len(run.of(Kernel)), len(run.of(Memcpy))) == (50_000, 50_000)
+    run.assert_whole()
+
+
 @pytest.mark.parametrize("per_thread_buffers", [True, False])
 async def test_no_record_of_a_training_job_differs_from_the_one_returned_later(python, per_thread_buffers):
     run = await trace(*python("train", "--seconds", 3), per_thread_buffers=per_thread_buffers)

@@ -6,6 +6,7 @@ import os
 # From cupti_activity.h.
 HTOD, DTOH, DTOD = 1, 2, 8
 PAGEABLE, PINNED, DEVICE = 1, 2, 3
+PER_THREAD_BUFFERS = 9
 
 
 class Cuda:
@@ -111,6 +112,10 @@ class Cupti:
     @property
     def buffers_requested(self):
         return self._library.standin_buffers_requested()
+
+    @property
+    def shares_one_buffer(self):
+        return not self._library.standin_attribute(PER_THREAD_BUFFERS)
 
     def straggle(self):
         """Leaves a record in a new buffer, after tracing has ended."""

@@ -72,6 +72,18 @@ async def test_without_reading_ahead_a_long_kernel_holds_back_no_other_thread(la
         assert names(kernels) == {"short": 100}
 
 
+@pytest.mark.parametrize("per_thread_buffers", [None, False])
+@pytest.mark.parametrize(("version", "safe"), [(130101, True), (130200, False), (130401, False), (130501, True)])
+async def test_threads_never_share_a_buffer_where_that_loses_records(
+    launched, monkeypatch, version, safe, per_thread_buffers
+):
+    monkeypatch.setenv("STANDIN_CUPTI", str(version))
+    async with launched(per_thread_buffers=per_thread_buffers) as (profiler, job):
+        assert await job.say("Cupti().shares_one_buffer") == str(safe)
+    overruled = per_thread_buffers is False and not safe
+    assert ["each has its own" in notice for notice in profiler.notices] == [True] * overruled
+
+
 async def test_it_gets_past_a_long_kernel_on_another_stream(launched):
     async with launched() as (profiler, job):
         kernels = watch(profiler, Kernel)

@@ -75,14 +75,18 @@ CUptiResult choose_unified_memory_counters() {
   return cupti().ActivityConfigureUnifiedMemoryCounter(counters.data(), counters.size());
 }
 
+// From 13.2 to 13.4, a flush that meets a launch can return a shared buffer with that launch's record unfinished.
+bool shares_unsafely() { return 130'200 <= cupti().version && cupti().version < 130'500; }
+
 }  // namespace
 
-void enable(const Settings& settings) {
+std::string enable(const Settings& settings) {
   // Reading ahead gets past a long kernel only in a shared buffer. Without it, sharing lets one thread hold back all.
-  const bool per_thread = settings.per_thread_buffers.value_or(!read_ahead::is_on(settings.read_ahead_trial));
+  const bool wants_to_share = !settings.per_thread_buffers.value_or(!read_ahead::is_on(settings.read_ahead_trial));
+  const bool refused = wants_to_share && shares_unsafely() && !settings.read_ahead_trial;
   // These only make tracing cheaper or plainer, so a refusal is no reason to stop.
   set_attribute<uint8_t>(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 1);
-  set_attribute<uint8_t>(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, per_thread);
+  set_attribute<uint8_t>(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, !wants_to_share || refused);
   cupti().SetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
   if (size_t bytes = settings.device_buffer_bytes) {
     check(set_attribute(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE, bytes), "accept device_buffer_bytes");
@@ -96,6 +100,7 @@ void enable(const Settings& settings) {
   if (std::exchange(ever_enabled, true)) force_flush();
   enabled = true;
   for (auto kind : kKinds) check(cupti().ActivityEnable(kind), "enable activity records");
+  return refused ? "CUPTI 13.2 to 13.4 loses records when threads share one buffer, so each has its own." : "";
 }
 
 void find_resources() {

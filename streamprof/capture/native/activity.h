@@ -8,8 +8,8 @@
 
 namespace streamprof::activity {
 
-// Turns on kernels, copies and sets, or throws.
-void enable(const Settings& settings);
+// Turns on kernels, copies and sets, or throws. It returns what the user should know, if anything.
+std::string enable(const Settings& settings);
 
 // Asks for records of the contexts and streams that already exist.
 void find_resources();

@@ -66,7 +66,7 @@ void Capture::attach(bool inside_init) {
   {
     std::optional<Gate> gate;
     if (switches_unsafely() && !inside_init) gate.emplace(true).seal_once_still();
-    activity::enable(settings_);
+    tell(activity::enable(settings_));
   }
 
   rivals::find_pytorch();

@@ -12,8 +12,8 @@
 namespace streamprof::read_ahead {
 namespace {
 
-// The API versions of CUPTI on which tests/gpu/test_read_ahead.py has passed. On 13.3 it lost records.
-constexpr uint32_t kVerified[] = {22, 24, 26, 28, 130001, 130101, 130401, 130501};
+// The API versions of CUPTI on which tests/gpu/test_read_ahead.py has passed.
+constexpr uint32_t kVerified[] = {22, 24, 26, 28, 130001, 130101, 130501};
 
 constexpr Millis kOverdueAfter{5};
 

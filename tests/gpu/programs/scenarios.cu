@@ -144,6 +144,16 @@ void deep_queues() {
   for (auto& thread : all) thread.join();
 }
 
+// Each launch finds the GPU idle, so a flush that meets one finds all the rest of its buffer finished.
+void one_at_a_time() {
+  int *data, value;
+  CHECK(cudaMalloc(&data, sizeof value));
+  for (int i = 0; i < 50'000; ++i) {
+    tick<<<1, 1>>>();
+    CHECK(cudaMemcpy(&value, data, sizeof value, cudaMemcpyDeviceToHost));
+  }
+}
+
 void reset_and_fork() {
   for (int round = 0; round < 2; ++round) {
     for (int i = 0; i < 10; ++i) tick<<<1, 1>>>();
@@ -251,6 +261,7 @@ int main(int argc, char** argv) {
       {"threads", threads},
       {"long_beside_short", long_beside_short},
       {"deep_queues", deep_queues},
+      {"one_at_a_time", one_at_a_time},
       {"reset_and_fork", reset_and_fork},
       {"hasty_exit", hasty_exit},
       {"resources", resources},
