@@ -61,7 +61,9 @@ void Capture::attach(bool inside_init) {
   tracing_ = Tracing::On;
   buffers().write_off();
   collected_ns_ = now_ns();
-  // Launches are heard before their work is, so that none of it lacks its launch.
+  Frame devices;
+  cuda_is_up_ = !inside_init && describe_devices(devices);
+  // Calls are heard after our own, and before any work is, so that none of that lacks its launch.
   if (!inside_init) tell(callbacks::configure(settings_));
   {
     std::optional<Gate> gate;
@@ -71,8 +73,7 @@ void Capture::attach(bool inside_init) {
 
   rivals::find_pytorch();
   announce();
-  Frame devices;
-  if ((cuda_is_up_ = !inside_init && describe_devices(devices))) channel_.post(std::move(devices));
+  if (cuda_is_up_) channel_.post(std::move(devices));
   configure();
   if (cuda_is_up_) activity::find_resources();
   run_before_cupti_at_exit();

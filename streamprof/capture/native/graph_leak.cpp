@@ -48,11 +48,12 @@ void on_finalized() {
 
 std::string take_news(bool tracing) {
   if (!has_begun() || (tracing && launches < kLaunchesWorthTelling) || std::exchange(told, true)) return "";
-  return std::string("CUPTI 13.0 to 13.3 leaks 32 bytes of the program's memory for each kernel launched outside a graph, "
-                     "by a thread that it has seen build a graph, as it has here. ") +
-         (leak_plug::is_fitted() ? "streamprof prevents that while tracing, but it" : "That") +
-         " goes on while tracing is off, unless CUPTI is detached. To avoid it, start tracing after the graphs are built "
-         "(--paused), or use CUPTI 13.4 or later.";
+  const std::string when = leak_plug::is_fitted() ? "streamprof prevents that while tracing, but it" : "That";
+  return "CUPTI 13.0 to 13.3 leaks 32 bytes of the program's memory for each kernel launched outside a graph, by a "
+         "thread that it has seen build a graph, as it has here. " +
+         when +
+         " goes on while tracing is off, unless CUPTI is detached. To avoid it, start tracing after the graphs are "
+         "built (--paused), or use CUPTI 13.4 or later.";
 }
 
 }  // namespace streamprof::graph_leak

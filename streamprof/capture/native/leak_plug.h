@@ -1,8 +1,8 @@
 // Ends the leak of graph_leak.h for the launches that we hear, in the builds of CUPTI where it has been traced.
 //
-// One call of malloc in CUPTI makes a block for each kernel. A graph keeps those of its nodes, and frees them. That of an
-// eager launch is dropped. So CUPTI's imports of malloc and free are bound to us, and when that one call is made inside
-// a launch, its block comes from a ring. Every other allocation is passed on as it is.
+// One call of malloc in CUPTI makes a block for each kernel. A graph keeps those of its nodes, and frees them. That
+// of an eager launch is dropped. So CUPTI's imports of malloc and free are bound to us, and when that one call is made
+// inside a launch, its block comes from a ring. Every other allocation is passed on as it is.
 #pragma once
 
 #include "calls.h"
