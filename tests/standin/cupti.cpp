@@ -10,7 +10,7 @@
 //   STANDIN_BUFFER_RECORDS=N     a buffer is full after so many records
 //   STANDIN_AMEND=1              kernels end a nanosecond later when returned than they seemed to before
 //   STANDIN_EAGER=1              another thread launches a kernel the moment that kernels are turned on
-//   STANDIN_SPOIL=1              the last record of each buffer is returned unreadable
+//   STANDIN_SPOIL=1              the first and last records of each buffer are returned unfinished, and finished later
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -47,6 +47,7 @@ struct State {
   std::set<CUpti_ActivityKind> kinds;
   std::map<CUpti_ActivityAttribute, uint64_t> attributes;
   std::map<std::thread::id, std::deque<Buffer>> buffers;
+  std::vector<uint8_t*> spoilt;
   std::atomic<bool> kernels_on{false};
   std::atomic<size_t> dropped{0};
   std::atomic<int> finalized{0}, requests{0}, races{0}, forced{0};
@@ -159,6 +160,13 @@ bool settle(Buffer& buffer, bool force) {
 void amend(Buffer& buffer) {
   for (auto [place, finish_ns] : buffer.records) {
     if (kind_at(place) == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) ++reinterpret_cast<CUpti_ActivityKernel9*>(place)->end;
+  }
+}
+
+void spoil(const Buffer& buffer) {
+  for (uint8_t* place : {buffer.records.front().first, buffer.records.back().first}) {
+    kind_at(place) |= kUnfinished;
+    state.spoilt.push_back(place);
   }
 }
 
@@ -367,11 +375,12 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   std::vector<Buffer> ready;
   {
     std::lock_guard lock(state.mutex);
+    for (uint8_t* place : std::exchange(state.spoilt, {})) kind_at(place) = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
     for (auto& [thread, own] : state.buffers) {
       if (!own.empty()) own.back().sealed = true;
       for (; !own.empty() && settle(own.front(), flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); own.pop_front()) {
         if (state.amends) amend(own.front());
-        if (state.spoils) kind_at(own.front().records.back().first) |= kUnfinished;
+        if (state.spoils) spoil(own.front());
         ready.push_back(std::move(own.front()));
       }
       for (auto held = own.begin(); shares_buffers() && held != own.end(); ++held) settle(*held, false);

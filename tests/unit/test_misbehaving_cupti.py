@@ -4,7 +4,7 @@ import pytest
 from support import captured, trace, until
 
 import streamprof
-from streamprof import ApiCall, Kernel
+from streamprof import ApiCall, Kernel, Loss
 
 # Each function that the collector calls, and what the user must be told if it always fails.
 FAILURES = {
@@ -47,11 +47,14 @@ async def test_an_error_from_any_call(program, monkeypatch, function, message):
         assert (len(run.callers(run.of(Kernel))), run.profiler.notices) == (5, ())
 
 
-async def test_records_that_cannot_be_read_are_not_lost_in_silence(program, monkeypatch):
+async def test_records_that_are_returned_unfinished_are_counted_and_spoil_no_others(program, monkeypatch):
     monkeypatch.setenv("STANDIN_SPOIL", "1")
-    run = await trace(*program("Cuda().launch(count=5)"), flush_interval=1)
-    assert len(run.of(Kernel)) < 5
-    assert ["an unknown number are missing" in notice for notice in run.profiler.notices] == [True]
+    run = await trace(*program("c = Cuda()\nfor _ in range(20): c.launch(count=10), time.sleep(0.02)"))
+    kernels = run.of(Kernel)
+    assert len(kernels) + run.profiler.lost == 200
+    assert 0 < run.profiler.lost < len(kernels)
+    assert ({loss.name for loss in run.of(Loss)}, run.profiler.notices) == ({"cupti"}, ())
+    assert {(kernel.name, kernel.duration_ns) for kernel in kernels} == {("work", 1000)}
 
 
 @pytest.mark.parametrize("version", ["28", "130001"])

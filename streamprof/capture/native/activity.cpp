@@ -21,6 +21,7 @@ constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 
 
 bool enabled = false, ever_enabled = false;
 std::atomic<CUptiResult> reading_error{CUPTI_SUCCESS};
+std::atomic<uint64_t> returned_unfinished{0};
 
 void CUPTIAPI on_buffer_requested(uint8_t** buffer, size_t* size, size_t* max_records) noexcept {
   const Buffer lent = buffers().lend();
@@ -29,21 +30,32 @@ void CUPTIAPI on_buffer_requested(uint8_t** buffer, size_t* size, size_t* max_re
   *max_records = 0;
 }
 
-void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t written) noexcept {
-  if (!buffer) return;
-  if (!is_forked_child()) {
-    read_ahead::Returning returning(buffer);
-    CUpti_Activity* record = nullptr;
+// Returns how many of its records CUPTI had not finished.
+size_t decode_all(const Buffer& buffer) {
+  read_ahead::Returning returning(buffer.data);
+  CUpti_Activity* record = nullptr;
+  for (size_t unfinished = 0;; ++unfinished) {
     CUptiResult result;
-    while ((result = cupti().ActivityGetNextRecord(buffer, written, &record)) == CUPTI_SUCCESS) {
+    while ((result = cupti().ActivityGetNextRecord(buffer.data, buffer.size, &record)) == CUPTI_SUCCESS) {
       if (!returning.was_sent(*record)) decode(*record);
     }
+    if (!buffer.size || result == CUPTI_ERROR_MAX_LIMIT_REACHED) return unfinished;
     // Stepping ends with an invalid kind at the zeros after the last record, and also at a record that is not whole.
-    const bool at_end = result == CUPTI_ERROR_INVALID_KIND ? kind_at(after_finished({buffer, written})) == 0
-                                                           : result == CUPTI_ERROR_MAX_LIMIT_REACHED;
-    if (written && !at_end) reading_error = result;
+    uint8_t* place = result == CUPTI_ERROR_INVALID_KIND ? after_finished(buffer) : nullptr;
+    if (kind_at(place) & kUnfinished) {
+      record = mark_finished(place);
+    } else {
+      if (result != CUPTI_ERROR_INVALID_KIND || kind_at(place) != 0) reading_error = result;
+      return unfinished;
+    }
   }
-  buffers().take_back(buffer, written);
+}
+
+void CUPTIAPI on_buffer_completed(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t written) noexcept {
+  if (!buffer) return;
+  const size_t unfinished = is_forked_child() ? 0 : decode_all({buffer, written});
+  returned_unfinished += unfinished;
+  unfinished ? buffers().abandon(buffer) : buffers().take_back(buffer, written);
 }
 
 struct Optional {
@@ -145,7 +157,7 @@ void force_flush() {
 uint64_t take_dropped() {
   size_t dropped = 0;
   cupti().ActivityGetNumDroppedRecords(nullptr, 0, &dropped);
-  return dropped;
+  return dropped + returned_unfinished.exchange(0);
 }
 
 std::string take_complaint() {

@@ -18,7 +18,6 @@ namespace streamprof {
 namespace {
 
 constexpr uint32_t kNewestChecked = 130'599;
-constexpr uint32_t kUnfinished = 1u << 31;
 
 class WorkFinder {
  public:

@@ -19,7 +19,7 @@ size_t record_size(CUpti_ActivityKind kind) {
 
 }  // namespace
 
-const uint8_t* after_finished(const Buffer& buffer) {
+uint8_t* after_finished(const Buffer& buffer) {
   CUpti_Activity *record = nullptr, *last = nullptr;
   while (cupti().ActivityGetNextRecord(buffer.data, buffer.size, &record) == CUPTI_SUCCESS) last = record;
   const size_t offset = last ? reinterpret_cast<uint8_t*>(last) - buffer.data + record_size(last->kind) : 0;
