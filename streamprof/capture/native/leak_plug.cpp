@@ -15,7 +15,7 @@ struct Build {
   uintptr_t site;  // Where the call of malloc returns to.
 };
 
-// All for x86-64. tests/gpu/test_graph_leak.py finds the site, and checks that a launch's block is not used later.
+// All for x86-64. tests/gpu/test_leak_plug.py finds the site, and checks that a launch's block is not used later.
 constexpr Build kBuilds[] = {
     {"bbad40f4d45ac026ab43703fe5ff6445ae061b9e", 0x12a9b4},  // 13.0.48
     {"a2d7685d1c4e3235965acbcfa7ea61310d541191", 0x129994},  // 13.0.85
