@@ -98,6 +98,7 @@ bool is_fitted() { return site != 0; }
 bool take_sighting() { return sighted.exchange(false); }
 
 void on_callback(const Call& call, bool entering) noexcept {
+  if (!is_fitted()) return;
   const OpenLaunch now{entering && call.names_kernel ? &call : nullptr, call.changes, nullptr};
   if (Block* block = std::exchange(launch, now).block) block->in_launch.store(false, std::memory_order_release);
 }
