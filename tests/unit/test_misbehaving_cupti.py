@@ -47,6 +47,14 @@ async def test_an_error_from_any_call(program, monkeypatch, function, message):
         assert (len(run.callers(run.of(Kernel))), run.profiler.notices) == (5, ())
 
 
+async def test_records_that_cannot_be_read_are_not_lost_in_silence(program, monkeypatch):
+    monkeypatch.setenv("STANDIN_FAIL", "cuptiActivityGetNextRecord")
+    monkeypatch.setenv("STANDIN_ERROR", "21")  # An invalid kind, which is also how a buffer's records end.
+    run = await trace(*program("Cuda().launch(count=5)"), flush_interval=1)
+    assert len(run.of(Kernel)) < 5
+    assert ["an unknown number are missing" in notice for notice in run.profiler.notices] == [True]
+
+
 async def test_records_that_are_returned_unfinished_are_counted_and_spoil_no_others(program, monkeypatch):
     monkeypatch.setenv("STANDIN_SPOIL", "1")
     run = await trace(*program("c = Cuda()\nfor _ in range(20): c.launch(count=10), time.sleep(0.02)"))
