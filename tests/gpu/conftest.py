@@ -23,9 +23,18 @@ def python():
 
 
 @pytest.fixture(scope="session")
-def cpp(_gpu, tmp_path_factory):
+def nvcc(_gpu, tmp_path_factory):
+    """Compiles one of the programs, and gives the result's path."""
+
+    def build(source, *flags):
+        output = tmp_path_factory.mktemp("nvcc") / Path(source).stem
+        subprocess.run(["nvcc", "-arch=native", "-std=c++17", *flags, PROGRAMS / source, "-o", output], check=True)
+        return output
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def cpp(nvcc):
     """The C++ program, with the runtime linked statically. Its argument chooses what it does."""
-    binary = tmp_path_factory.mktemp("nvcc") / "scenarios"
-    source = PROGRAMS / "scenarios.cu"
-    subprocess.run(["nvcc", "-arch=native", "-std=c++17", source, "-o", binary], check=True)
-    return binary
+    return nvcc("scenarios.cu")

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 from standin.build import headers
@@ -11,22 +10,16 @@ import streamprof
 
 pytestmark = pytest.mark.any_cupti
 
-PROGRAMS = Path(__file__).parent / "programs"
+
+@pytest.fixture(scope="module")
+def every_launch(nvcc):
+    return nvcc("every_launch.cu", "-rdc=true")
 
 
 @pytest.fixture(scope="module")
-def every_launch(_gpu, tmp_path_factory):
-    binary = tmp_path_factory.mktemp("nvcc") / "every_launch"
-    subprocess.run(["nvcc", "-arch=native", "-rdc=true", PROGRAMS / "every_launch.cu", "-o", binary], check=True)
-    return binary
-
-
-@pytest.fixture(scope="module")
-def probe(_gpu, tmp_path_factory):
+def probe(nvcc):
     """The environment that puts a program under leak_probe.cpp."""
-    library = tmp_path_factory.mktemp("nvcc") / "leak_probe.so"
-    flags = ["-shared", "-cudart=none", "-Xcompiler=-fPIC", f"-I{headers()}"]
-    subprocess.run(["nvcc", *flags, PROGRAMS / "leak_probe.cpp", "-o", library], check=True)
+    library = nvcc("leak_probe.cpp", "-shared", "-cudart=none", "-Xcompiler=-fPIC", f"-I{headers()}")
     cupti = os.environ.get("STREAMPROF_CUPTI", headers().parent / "lib/libcupti.so.13")
     return os.environ | {"LD_PRELOAD": f"{cupti}:{library}", "CUDA_INJECTION64_PATH": str(library)}
 

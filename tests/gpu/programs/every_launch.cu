@@ -11,11 +11,7 @@
 #include <thread>
 #include <vector>
 
-#define CHECK(call)                                                      \
-  if (cudaError_t error = (call)) {                                      \
-    fprintf(stderr, "line %d: %s\n", __LINE__, cudaGetErrorName(error)); \
-    exit(2);                                                             \
-  }
+#include "common.cuh"
 
 __device__ unsigned total, turns;
 __global__ void add(unsigned amount) { atomicAdd(&total, amount); }
@@ -133,19 +129,10 @@ void changed_graphs(char* data) {
 }
 
 void graphs_that_the_gpu_steers() {
-  cudaGraph_t graph;
-  cudaGraphNode_t node;
-  cudaGraphNodeParams loop = {cudaGraphNodeTypeConditional};
-  CHECK(cudaGraphCreate(&graph, 0));
-  CHECK(cudaGraphConditionalHandleCreate(&loop.conditional.handle, graph, 1, cudaGraphCondAssignDefault));
-  loop.conditional.type = cudaGraphCondTypeWhile;
-  loop.conditional.size = 1;
-  CHECK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &loop));
-  cudaGraph_t body = loop.conditional.phGraph_out[0];
-  CHECK(cudaStreamBeginCaptureToGraph(stream, body, nullptr, nullptr, 0, cudaStreamCaptureModeGlobal));
-  plain(1);
-  repeat<<<1, 1, 0, stream>>>(loop.conditional.handle);
-  CHECK(cudaStreamEndCapture(stream, &body));
+  cudaGraph_t graph = while_graph(stream, [](cudaGraphConditionalHandle again) {
+    plain(1);
+    repeat<<<1, 1, 0, stream>>>(again);
+  });
   replay("a WHILE node", instantiated(graph), 5);
 
   cudaGraphExec_t inner = instantiated(captured([] { plain(7); }), cudaGraphInstantiateFlagDeviceLaunch);

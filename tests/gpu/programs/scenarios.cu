@@ -12,11 +12,7 @@
 #include <thread>
 #include <vector>
 
-#define CHECK(call)                                                              \
-  if (cudaError_t error = (call)) {                                              \
-    fprintf(stderr, "line %d: %s\n", __LINE__, cudaGetErrorName(error));         \
-    exit(2);                                                                     \
-  }
+#include "common.cuh"
 
 namespace demo {
 template <class T, int N>
@@ -226,21 +222,11 @@ void blocked() {
 
 // Launches 20 times a graph that goes 50 times round a WHILE node.
 void looping() {
-  cudaGraph_t graph;
-  cudaGraphNode_t node;
-  cudaGraphNodeParams loop = {cudaGraphNodeTypeConditional};
-  CHECK(cudaGraphCreate(&graph, 0));
-  CHECK(cudaGraphConditionalHandleCreate(&loop.conditional.handle, graph, 1, cudaGraphCondAssignDefault));
-  loop.conditional.type = cudaGraphCondTypeWhile;
-  loop.conditional.size = 1;
-  CHECK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &loop));
-
   cudaStream_t stream = new_stream();
-  cudaGraph_t body = loop.conditional.phGraph_out[0];
-  CHECK(cudaStreamBeginCaptureToGraph(stream, body, nullptr, nullptr, 0, cudaStreamCaptureModeGlobal));
-  spin<<<1, 1, 0, stream>>>(500'000);
-  repeat<<<1, 1, 0, stream>>>(loop.conditional.handle);
-  CHECK(cudaStreamEndCapture(stream, &body));
+  cudaGraph_t graph = while_graph(stream, [&](cudaGraphConditionalHandle again) {
+    spin<<<1, 1, 0, stream>>>(500'000);
+    repeat<<<1, 1, 0, stream>>>(again);
+  });
   cudaGraphExec_t executable;
   CHECK(cudaGraphInstantiate(&executable, graph));
   for (int i = 0; i < 20; ++i) CHECK(cudaGraphLaunch(executable, stream));
