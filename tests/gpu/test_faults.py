@@ -39,6 +39,12 @@ def test_a_budget_detaches_two_hundred_times_under_load(python, library):
     assert printed(python("faults", "budgeted", library)) == []
 
 
+def test_the_heap_stays_flat_with_a_graph_that_is_built_after_a_capture(python):
+    bytes_for_each = printed(python("faults", "afterwards"))
+    print(f"{bytes_for_each} bytes for each step")
+    assert bytes_for_each < 4
+
+
 @pytest.mark.parametrize("ending", ENDINGS)
 async def test_every_ending_keeps_its_status_and_all_but_the_last_tenth_of_a_second(python, tmp_path, ending):
     job, paths = python("faults", "ending", ending), [tmp_path / "inside.arrows", tmp_path / "outside.arrows"]

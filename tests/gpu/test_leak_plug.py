@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from standin.build import headers
+from support import Conversation, until
 
 import streamprof
 
@@ -24,11 +25,12 @@ def probe(nvcc):
     return os.environ | {"LD_PRELOAD": f"{cupti}:{library}", "CUDA_INJECTION64_PATH": str(library)}
 
 
-def test_cupti_leaks_at_one_place_and_never_uses_that_block_after_its_launch(every_launch, probe):
+@pytest.mark.parametrize("state", [{}, {"LEAK_IDLE": "1"}], ids=["tracing", "idle"])
+def test_cupti_leaks_at_one_place_and_never_uses_that_block_after_its_call(every_launch, probe, state):
     """It prints the site, for the table in leak_plug.cpp."""
 
     def findings(**more):
-        output = subprocess.check_output([every_launch, "18000"], env=probe | more, text=True)
+        output = subprocess.check_output([every_launch, "18000"], input="", env=probe | state | more, text=True)
         return [line.split() for line in output.splitlines()[1:]]
 
     if not (leaks := findings()):
@@ -40,16 +42,23 @@ def test_cupti_leaks_at_one_place_and_never_uses_that_block_after_its_launch(eve
     assert int(count) > 24_000
 
 
-@pytest.mark.parametrize("options", [{}, {"calls": "none", "capture": "none"}])
-async def test_the_heap_stays_flat_after_graphs_and_every_kernel_runs(every_launch, tmp_path, options):
+@pytest.mark.parametrize(
+    ("options", "paused"), [({}, False), ({"calls": "none", "capture": "none"}, False), ({}, True)]
+)
+async def test_the_heap_stays_flat_after_graphs_and_every_kernel_runs(every_launch, tmp_path, options, paused):
     launches, seen = 450_000, 0
-    with open(tmp_path / "output", "w") as output:
-        async with streamprof.launch([every_launch, str(launches)], stdout=output, **options) as profiler:
-            async for batch in profiler.batches("kernel"):
+    with Conversation() as job, open(tmp_path / "output", "w") as output:
+        stdio = job.stdio | {"stdout": output}
+        async with streamprof.launch([every_launch, str(launches)], **stdio, **options) as profiler:
+            batches = profiler.batches("kernel")
+            await until(lambda: profiler.processes)
+            await profiler.configure(paused=paused)
+            job.end()
+            async for batch in batches:
                 seen += (batch["graph_id"] == 0).sum()
     bytes_for_each = int((tmp_path / "output").read_text())
     print(f"{bytes_for_each} bytes for each launch")
     assert (profiler.returncode, profiler.notices, profiler.lost) == (0, (), 0)
     # Twice over, four threads launch 8,000, replays have 3,000 between them, and five are launched singly.
-    assert seen == launches + 2 * 11_005
+    assert seen == (0 if paused else launches + 2 * 11_005)
     assert bytes_for_each < 4

@@ -23,6 +23,12 @@ class Cuda:
         """The call takes so long before it submits its kernel."""
         self._driver.standin_launch_slowly(round(seconds * 1e6), ctypes.c_int64(round(ns)))
 
+    def build_graph(self):
+        self._driver.cuGraphInstantiateWithFlags(None, None, ctypes.c_uint64())
+
+    def copy_by_driver(self):
+        self._driver.cuMemcpyHtoDAsync_v2(None, None, ctypes.c_size_t(64), None)
+
     def launch_graph(self, name, nodes, ns=100):
         self._driver.standin_launch_graph(name.encode(), nodes, ctypes.c_int64(ns))
 
@@ -97,7 +103,7 @@ class Cupti:
 
     @property
     def launch_blocks(self):
-        """How many different blocks of memory the leak after a graph has been given."""
+        """How many different blocks of memory the leak after a graph has been given since this was last read."""
         return self._library.standin_launch_blocks()
 
     @property

@@ -121,6 +121,19 @@ void wait_for_gpu() {
 
 uint32_t id_of(CUstream stream) { return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(stream)); }
 
+// How a launch behaves. It is passed as cuLaunchKernel's `extra`.
+struct Acting {
+  int64_t duration_ns = 200'000;
+  int delay_microseconds = 0;
+  const char* symbol = nullptr;
+};
+
+void launch_by_runtime(const char* name, uint32_t stream, Acting acting) {
+  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, [&] {
+    cuLaunchKernel((CUfunction)name, 2, 3, 4, 32, 2, 1, 0, (CUstream)uintptr_t{stream}, nullptr, (void**)&acting);
+  }, 0, acting.symbol);
+}
+
 }  // namespace
 
 extern "C" {
@@ -136,19 +149,12 @@ void standin_unknown_record() { note(CUpti_Activity{static_cast<CUpti_ActivityKi
 void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t stream) {
   for (int i = 0; i < count; ++i) {
     call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGetDevice_v3020, [] {});
-    call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, [&] {
-      call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] { submit(kernel(name), stream, duration_ns); }, 0, name);
-    }, 0, name);
+    launch_by_runtime(name, stream, {duration_ns, 0, name});
   }
 }
 
 void standin_launch_slowly(int microseconds, int64_t duration_ns) {
-  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, [&] {
-    call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] {
-      usleep(microseconds);
-      submit(kernel("slow"), 7, duration_ns);
-    });
-  });
+  launch_by_runtime("slow", 7, {duration_ns, microseconds});
 }
 
 void standin_launch_graph(const char* name, int nodes, int64_t duration_ns) {
@@ -288,10 +294,16 @@ CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr, const void*, size_t bytes, CUstream s
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                        unsigned bz, unsigned, CUstream stream, void**, void**) {
+                        unsigned bz, unsigned, CUstream stream, void**, void** extra) {
+  const Acting acting = extra ? *(Acting*)extra : Acting{};
   return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, [&] {
-    submit(kernel((const char*)function, {gx, gy, gz}, {bx, by, bz}), id_of(stream), 200'000);
-  });
+    if (acting.delay_microseconds) usleep(acting.delay_microseconds);
+    submit(kernel((const char*)function, {gx, gy, gz}, {bx, by, bz}), id_of(stream), acting.duration_ns);
+  }, 0, acting.symbol);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec*, CUgraph, unsigned long long) {
+  return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags, [] {});
 }
 
 CUresult cuStreamSynchronize(CUstream) {

@@ -1,5 +1,5 @@
 // The leak of CUPTI 13.0 to 13.3. On a thread that has built a graph, one call of malloc makes a block for each kernel.
-// A graph keeps its node's block, and a launch drops its own.
+// A graph keeps its node's block, and a launch or a copy drops its own.
 //
 //   STANDIN_FREES=1   a launch's block is freed after all
 #include <atomic>
@@ -16,11 +16,15 @@ extern "C" __attribute__((visibility("hidden"))) uint64_t* new_block();
 asm(R"(
   .pushsection .leak, "ax", @progbits
 new_block:
+  .cfi_startproc
   sub $8, %rsp
+  .cfi_adjust_cfa_offset 8
   mov $24, %edi
   call malloc@PLT
   add $8, %rsp
+  .cfi_adjust_cfa_offset -8
   ret
+  .cfi_endproc
   .popsection
 )");
 #else
@@ -55,14 +59,13 @@ Marked new_marked() {
 }  // namespace
 
 void leak_within(CUpti_CallbackDomain domain, CUpti_CallbackId id, int life) {
-  if (!leaks) return;
-  const bool of_driver = domain == CUPTI_CB_DOMAIN_DRIVER_API;
-  if (of_driver ? id == CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags
-                : id == CUPTI_RUNTIME_TRACE_CBID_cudaGraphInstantiateWithFlags_v11040) {
+  if (!leaks || domain != CUPTI_CB_DOMAIN_DRIVER_API) return;
+  const bool is_eager = id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel || id == CUPTI_DRIVER_TRACE_CBID_cuMemcpyHtoDAsync_v2;
+  if (id == CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags) {
     built_in_life = life;
     std::lock_guard lock(mutex);
     of_nodes.push_back(new_marked());
-  } else if (of_driver && id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel && built_in_life == life) {
+  } else if (is_eager && built_in_life == life) {
     of_launch = new_marked();
     std::lock_guard lock(mutex);
     of_launches.insert(of_launch.block);
@@ -77,7 +80,7 @@ void leak_before_return() {
 
 extern "C" int standin_launch_blocks() {
   std::lock_guard lock(mutex);
-  return of_launches.size();
+  return std::exchange(of_launches, {}).size();
 }
 
 extern "C" int standin_spoilt_blocks() {

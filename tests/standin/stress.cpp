@@ -26,7 +26,6 @@ void standin_unified(int kind, uint64_t value, uint32_t flags);
 void standin_overhead();
 void standin_unknown_record();
 void standin_synchronize();
-void standin_call(int domain, CUpti_CallbackId id, int result);
 }
 
 void round(uint32_t thread, int number) {
@@ -35,7 +34,7 @@ void round(uint32_t thread, int number) {
   standin_launch("eager", 3, 100, 100 + thread);
   standin_launch("untimed", 1, -1, 100 + thread);
   standin_unknown_record();
-  if (number == 0) standin_call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags, 0);
+  if (number == 0) cuGraphInstantiateWithFlags(nullptr, nullptr, 0);
   standin_launch_graph("node", 5, 10);
   standin_copy(1, 1, 3, 64);
   standin_copy_peer(0, 1, 64);

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 from standin.build import BUILD_ID, HAS_KNOWN_LEAK
-from support import THREAD, until
 
-BUILD = "cuda.call('cudaGraphInstantiateWithFlags_v11040')"
+BUILD = "cuda.build_graph()"
 RING = 2**16
 ROUND_THE_RING = f"cuda.launch(count={RING + 1000}, ns=1)"
 BLOCKS = "Cupti().launch_blocks, Cupti().spoilt_blocks"
@@ -30,9 +29,7 @@ def _unlisted_build(cuda, monkeypatch, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"calls": "all"}, {"calls": "none", "capture": "none"}])
 async def test_launches_share_a_ring_and_graphs_keep_their_own_blocks(launched, options):
     async with launched(**options) as (profiler, job):
-        await job.say(BUILD)
-        await profiler.flush()
-        assert await job.say(f"(cuda.launch(), {BUILD}, {ROUND_THE_RING}) and ({BLOCKS})") == f"({RING}, 0)"
+        assert await job.say(f"({BUILD}, cuda.launch(), {BUILD}, {ROUND_THE_RING}) and ({BLOCKS})") == f"({RING}, 0)"
     assert profiler.notices == ()
 
 
@@ -49,6 +46,14 @@ async def test_a_launch_that_is_held_up_keeps_its_block(launched):
 
 
 @plugged
+async def test_a_thread_that_ends_gives_its_block_back(launched):
+    async with launched() as (_, job):
+        await job.say(f"(short := __import__('threading').Thread(target=lambda: ({BUILD}, cuda.launch()))).start()")
+        assert await job.say(f"short.join() or time.sleep(0.1) or ({BLOCKS})") == "(1, 0)"
+        assert await job.say(f"({BUILD}, {ROUND_THE_RING}) and ({BLOCKS})") == f"({RING}, 0)"
+
+
+@plugged
 async def test_cupti_may_free_a_block_of_the_ring(launched, monkeypatch):
     monkeypatch.setenv("STANDIN_FREES", "1")
     async with launched() as (_, job):
@@ -56,13 +61,34 @@ async def test_cupti_may_free_a_block_of_the_ring(launched, monkeypatch):
 
 
 @plugged
-async def test_a_graph_built_after_a_launch_that_returned_unheard_keeps_its_block(launched):
+@pytest.mark.parametrize("built", ["before", "after"])
+async def test_it_stays_plugged_after_a_pause(launched, built):
     async with launched() as (profiler, job):
-        await job.say(THREAD.format(f"(cuda.launch_slowly(1, 1), {BUILD})") + ", time.sleep(0.1)")
+        await job.say(BUILD if built == "before" else "0")
         await profiler.pause()
-        await until(lambda: told(profiler))
+        await job.say(BUILD if built == "after" else "0")
+        assert await job.say(f"(cuda.launch(), {BUILD}, {ROUND_THE_RING}) and ({BLOCKS})") == f"({RING}, 0)"
         await profiler.resume()
-        assert await job.say(f"({BUILD}, {ROUND_THE_RING}) and ({BLOCKS})") == f"({RING}, 0)"
+    assert profiler.notices == ()
+
+
+@plugged
+async def test_copies_share_the_ring(launched):
+    async with launched() as (_, job):
+        copies = f"[cuda.copy_by_driver() for _ in range({RING + 1000})]"
+        assert await job.say(f"({BUILD}, {copies}) and ({BLOCKS})") == f"({RING}, 0)"
+
+
+@plugged
+@pytest.mark.parametrize(("code", "leaks"), [("cuda.call('cuLaunchKernel')", True), (BUILD, False)])
+async def test_blocks_made_in_a_call_that_is_not_on_the_stack_are_told_of_and_those_of_nodes_are_not(
+    launched, code, leaks
+):
+    async with launched() as (profiler, job):
+        await job.say(f"{BUILD}, len([{code} for _ in range(1001)])")
+        await profiler.pause()
+        assert await job.say(f"{ROUND_THE_RING} or ({BLOCKS})") == f"({RING + 1001 * leaks}, 0)"
+    assert told(profiler) == leaks
 
 
 @pytest.mark.usefixtures("_unlisted_build")
@@ -76,6 +102,7 @@ async def test_another_build_is_left_alone_and_told_of_after_a_million_eager_lau
         assert (told(profiler), await job.say(BLOCKS)) == (1, "(1000000, 0)")
 
 
+@pytest.mark.usefixtures("_unlisted_build")
 @pytest.mark.parametrize(
     ("version", "code", "detach", "leaks"),
     [
@@ -97,6 +124,7 @@ async def test_it_is_told_at_a_pause_that_leaves_it_leaking(launched, monkeypatc
     assert told(profiler) == leaks
 
 
+@pytest.mark.usefixtures("_unlisted_build")
 async def test_a_short_job_that_ends_is_told_nothing(launched):
     async with launched() as (profiler, job):
         await job.say(f"{BUILD}, cuda.launch(count=100)")

@@ -8,7 +8,6 @@
 #include "gate.h"
 #include "graph_leak.h"
 #include "launches.h"
-#include "leak_plug.h"
 #include "queue.h"
 #include "rivals.h"
 #include "threads.h"
@@ -144,7 +143,6 @@ void on_callback(Call& call, const CUpti_CallbackData& data) {
   const auto& thread = this_thread();
   if (thread->is_ours) return;
   const bool entering = data.callbackSite == CUPTI_API_ENTER;
-  leak_plug::on_callback(call, entering);
   if (!entering) {
     on_exit(*thread, call, data);
   } else if (call.watched || Gate::is_closed()) {

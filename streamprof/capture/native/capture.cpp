@@ -123,7 +123,6 @@ void Capture::step(Millis interval) {
     tell(watchdog_.check(!flushed));
     tell(rivals::take_news());
   }
-  if (tracing_ == Tracing::On && graph_leak::has_just_begun()) tell(callbacks::configure(settings_));
   tell(graph_leak::take_news(tracing_ != Tracing::Off));
   for (uint64_t ticket : progress_.advance()) {
     --flushes_waiting_;

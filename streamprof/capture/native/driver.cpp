@@ -9,11 +9,6 @@
 namespace streamprof {
 namespace {
 
-void* driver() {
-  static void* handle = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
-  return handle;
-}
-
 template <class Function, class... Arguments>
 bool call(const char* name, Arguments... arguments) {
   auto function = reinterpret_cast<Function*>(driver() ? dlsym(driver(), name) : nullptr);
@@ -34,6 +29,11 @@ std::string format_uuid(const CUuuid& uuid) {
 }
 
 }  // namespace
+
+void* driver() {
+  static void* handle = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  return handle;
+}
 
 int driver_major_version() {
   int version = 0;

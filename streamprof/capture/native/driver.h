@@ -5,6 +5,9 @@
 
 namespace streamprof {
 
+// The library's handle, or null if there is no driver.
+void* driver();
+
 // The newest major version of CUDA that the driver runs. Throws if there is no driver.
 int driver_major_version();
 

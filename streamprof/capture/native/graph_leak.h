@@ -9,11 +9,8 @@
 
 namespace streamprof::graph_leak {
 
-// Whether this call must be watched, to follow the leak or to plug it.
+// Whether this call must be watched, to follow the leak.
 bool depends_on(const Call& call);
-
-// True once each time that it begins, which changes the calls that it depends on.
-bool has_just_begun();
 
 void on_call(const Call& call) noexcept;
 void on_eager_kernel() noexcept;

@@ -1,10 +1,13 @@
 #include "leak_plug.h"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstdlib>
-#include <utility>
 
 #include "cupti_api.h"
+#include "driver.h"
+#include "driver_stack.h"
 #include "loaded_library.h"
 
 namespace streamprof::leak_plug {
@@ -15,7 +18,7 @@ struct Build {
   uintptr_t site;  // Where the call of malloc returns to.
 };
 
-// All for x86-64. tests/gpu/test_leak_plug.py finds the site, and checks that a launch's block is not used later.
+// All for x86-64. tests/gpu/test_leak_plug.py finds the site, and checks that eager work's block is not used later.
 constexpr Build kBuilds[] = {
     {"bbad40f4d45ac026ab43703fe5ff6445ae061b9e", 0x12a9b4},  // 13.0.48
     {"a2d7685d1c4e3235965acbcfa7ea61310d541191", 0x129994},  // 13.0.85
@@ -30,7 +33,7 @@ constexpr Build kBuilds[] = {
 
 struct alignas(16) Block {
   char bytes[24];
-  std::atomic<bool> in_launch;
+  std::atomic<bool> held;
 };
 
 // One block for each thread would do where this was measured. With a ring, and with frees of it ignored, it is also
@@ -40,32 +43,32 @@ constexpr int kMostTries = 64;
 Block ring[kBlocks];
 std::atomic<size_t> turns{0};
 
+// A thread holds its last block until it needs another or ends, since its call may be held up for any time.
+pthread_key_t last_block;
+
+constexpr uint64_t kMissesForgiven = 1000;
+std::atomic<uint64_t> misses{0};
 std::atomic<uintptr_t> site{0};
-std::atomic<bool> sighted{false};
 
-struct OpenLaunch {
-  const Call* call;
-  uint32_t changes;
-  Block* block;
-
-  // If its callback has been turned off since, it may have returned unheard, and the thread be building a graph.
-  bool wants_block() const { return call && call->watched && call->changes == changes && !block; }
-};
-thread_local OpenLaunch launch;
+void let_go(void* block) { static_cast<Block*>(block)->held.store(false, std::memory_order_release); }
 
 Block* take_block() {
   for (int tries = 0; tries < kMostTries; ++tries) {
     Block& block = ring[turns.fetch_add(1, std::memory_order_relaxed) % kBlocks];
-    if (!block.in_launch.exchange(true, std::memory_order_acquire)) return &block;
+    if (block.held.exchange(true, std::memory_order_acquire)) continue;
+    if (void* last = pthread_getspecific(last_block)) let_go(last);
+    pthread_setspecific(last_block, &block);
+    return &block;
   }
   return nullptr;
 }
 
 void* allocate(size_t bytes) noexcept {
   const auto caller = reinterpret_cast<uintptr_t>(__builtin_return_address(0));
-  if (caller == site.load(std::memory_order_relaxed) && bytes == sizeof(Block::bytes)) {
-    sighted.store(true, std::memory_order_relaxed);
-    if (launch.wants_block() && (launch.block = take_block())) return launch.block->bytes;
+  if (caller == site.load(std::memory_order_acquire) && bytes == sizeof(Block::bytes)) {
+    const Call* call = driver_stack::current_call();
+    if (Block* block = call && call->is_eager ? take_block() : nullptr) return block->bytes;
+    if (!call || !call->is_of_graph) misses.fetch_add(1, std::memory_order_relaxed);
   }
   return std::malloc(bytes);
 }
@@ -82,25 +85,18 @@ void bind(void** slot, Function* function) {
 }  // namespace
 
 void fit() {
-  if (is_fitted()) return;
+  if (site) return;
   const LoadedLibrary library(cupti().handle);
   const std::string id = library.build_id();
   for (const Build& build : kBuilds) {
-    if (id != build.id) continue;
+    if (id != build.id || !driver() || pthread_key_create(&last_block, let_go) != 0) continue;
+    driver_stack::prepare();
     site = library.base() + build.site;
     bind(library.import_slot("free"), release);
     bind(library.import_slot("malloc"), allocate);
   }
 }
 
-bool is_fitted() { return site != 0; }
-
-bool take_sighting() { return sighted.exchange(false); }
-
-void on_callback(const Call& call, bool entering) noexcept {
-  if (!is_fitted()) return;
-  const OpenLaunch now{entering && call.names_kernel ? &call : nullptr, call.changes, nullptr};
-  if (Block* block = std::exchange(launch, now).block) block->in_launch.store(false, std::memory_order_release);
-}
+bool holds() { return site && misses <= kMissesForgiven; }
 
 }  // namespace streamprof::leak_plug

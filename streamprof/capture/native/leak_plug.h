@@ -1,22 +1,17 @@
-// Ends the leak of graph_leak.h for the launches that we hear, in the builds of CUPTI where it has been traced.
+// Ends the leak of graph_leak.h, in the builds of CUPTI where it has been traced.
 //
-// One call of malloc in CUPTI makes a block for each kernel. A graph keeps those of its nodes, and frees them. That
-// of an eager launch is dropped. So CUPTI's imports of malloc and free are bound to us, and when that one call is made
-// inside a launch, its block comes from a ring. Every other allocation is passed on as it is.
+// One call of malloc in CUPTI makes a block for each kernel, the driver's own for copies and sets included. A graph
+// keeps those of its nodes, and frees them. That of eager work is dropped. So CUPTI's imports of malloc and free are
+// bound to us, and when that one call is made for eager work, its block comes from a ring. Every other allocation is
+// passed on as it is.
 #pragma once
-
-#include "calls.h"
 
 namespace streamprof::leak_plug {
 
-// For good, if the loaded CUPTI is a build that is listed.
+// For good, if the loaded CUPTI is a build that is listed. It comes after `learn_calls`.
 void fit();
-bool is_fitted();
 
-// Whether that call of malloc has been made since the last time that this was asked.
-bool take_sighting();
-
-// For the program's threads, at both ends of each call that is heard.
-void on_callback(const Call& call, bool entering) noexcept;
+// False if it is not fitted, or if many blocks were made in calls that it could not tell, as on some other driver.
+bool holds();
 
 }  // namespace streamprof::leak_plug

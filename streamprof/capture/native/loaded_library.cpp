@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
@@ -27,24 +28,29 @@ std::string build_id_among(const uint8_t* notes, size_t bytes) {
 
 }  // namespace
 
-LoadedLibrary::LoadedLibrary(void* handle) { dlinfo(handle, RTLD_DI_LINKMAP, &map_); }
-
-std::string LoadedLibrary::build_id() const {
-  dl_phdr_info own{};
-  own.dlpi_addr = base();
+LoadedLibrary::LoadedLibrary(void* handle) {
+  dlinfo(handle, RTLD_DI_LINKMAP, &map_);
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t, void* out) {
-        auto& wanted = *static_cast<dl_phdr_info*>(out);
-        if (info->dlpi_addr != wanted.dlpi_addr) return 0;
-        wanted.dlpi_phdr = info->dlpi_phdr;
-        wanted.dlpi_phnum = info->dlpi_phnum;
+        auto& self = *static_cast<LoadedLibrary*>(out);
+        if (info->dlpi_addr != self.base()) return 0;
+        self.segments_.assign(info->dlpi_phdr, info->dlpi_phdr + info->dlpi_phnum);
         return 1;
       },
-      &own);
+      this);
+}
+
+uintptr_t LoadedLibrary::end() const {
+  uintptr_t bytes = 0;
+  for (const auto& segment : segments_) bytes = std::max(bytes, segment.p_vaddr + segment.p_memsz);
+  return base() + bytes;
+}
+
+std::string LoadedLibrary::build_id() const {
   std::string id;
-  for (auto* segment = own.dlpi_phdr; segment != own.dlpi_phdr + own.dlpi_phnum; ++segment) {
-    if (segment->p_type != PT_NOTE) continue;
-    id += build_id_among(reinterpret_cast<const uint8_t*>(base() + segment->p_vaddr), segment->p_memsz);
+  for (const auto& segment : segments_) {
+    if (segment.p_type != PT_NOTE) continue;
+    id += build_id_among(reinterpret_cast<const uint8_t*>(base() + segment.p_vaddr), segment.p_memsz);
   }
   return id;
 }

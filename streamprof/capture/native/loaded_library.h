@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include <string>
+#include <vector>
 
 namespace streamprof {
 
@@ -13,6 +14,7 @@ class LoadedLibrary {
   explicit LoadedLibrary(void* handle);
 
   uintptr_t base() const { return map_->l_addr; }
+  uintptr_t end() const;
 
   // In hexadecimal, as readelf prints it. Empty if it has none.
   std::string build_id() const;
@@ -24,6 +26,7 @@ class LoadedLibrary {
   ElfW(Xword) dynamic_entry(ElfW(Sxword) tag) const;
 
   link_map* map_;
+  std::vector<ElfW(Phdr)> segments_;
 };
 
 }  // namespace streamprof

@@ -1,6 +1,7 @@
-// Builds a graph, and then launches kernels in every way that CUDA has, and changes and replays graphs in between.
-// It fails unless each kernel ran as often as it should. It ends with as many plain launches as its argument says, and
-// prints by how many bytes the heap grew for each.
+// Starts CUDA and waits for its input to end. Builds a graph, and then launches kernels in every way that CUDA has, and
+// changes and replays graphs in between. It fails unless each kernel ran as often as it should. It ends with as many
+// plain launches as its argument says, with copies and sets among them, and prints by how many bytes the heap grew for
+// each.
 #include <cuda_runtime.h>
 #include <malloc.h>
 #include <unistd.h>
@@ -76,6 +77,7 @@ void special() {
 void copies(char* data) {
   CHECK(cudaMemsetAsync(data + 1, 1, 100'001, stream));
   CHECK(cudaMemset2DAsync(data, 512, 1, 99, 99, stream));
+  CHECK(cudaMemcpyAsync(data + 800'000, data, 16'384, cudaMemcpyDeviceToDevice, stream));
   CHECK(cudaMemcpy2DAsync(data + 500'001, 512, data, 256, 99, 99, cudaMemcpyDeviceToDevice, stream));
 }
 
@@ -147,12 +149,15 @@ long heap_bytes() {
 }
 
 // The median of several rounds, since pools and tables grow in steps.
-long growth_per_launch(int launches) {
+long growth_per_launch(int launches, char* data) {
   std::vector<long> growth(9);
   const int each = launches / growth.size();
   for (long& bytes : growth) {
     const long before = heap_bytes();
-    plain(each);
+    for (int i = 0; i < each; ++i) {
+      plain(1);
+      if (i % 4 == 0) copies(data);
+    }
     expect("plain launches", each);
     bytes = (heap_bytes() - before) / each;
   }
@@ -161,9 +166,11 @@ long growth_per_launch(int launches) {
 }
 
 int main(int, char** argv) {
+  CHECK(cudaFree(nullptr));
+  while (getchar() != EOF) continue;
+  char* data;
   for (int round = 0; round < 2; ++round) {
     if (round) CHECK(cudaDeviceReset());
-    char* data;
     CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     CHECK(cudaMalloc(&data, 1 << 20));
     cudaGraphExec_t first = instantiated(captured([] { plain(1); }));
@@ -172,5 +179,5 @@ int main(int, char** argv) {
     graphs_that_the_gpu_steers();
     replay("the first graph", first, 1);
   }
-  printf("%ld\n", growth_per_launch(atoi(argv[1])));
+  printf("%ld\n", growth_per_launch(atoi(argv[1]), data));
 }

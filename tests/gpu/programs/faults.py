@@ -57,12 +57,6 @@ class TorchWork:
         return graph.replay
 
 
-def check_notices(profiler, *, left_attached_after_a_graph):
-    """None is due but that of CUPTI's leak."""
-    due = left_attached_after_a_graph and 130_000 <= profiler.processes[0].cupti_version < 130_400
-    assert ["goes on while tracing is off" in text for text in profiler.notices] == [True] * due, profiler.notices
-
-
 def cycles(library, detach, others):
     """For each of 200 captures, while other threads launch: the graph kernels expected, seen, timed and linked."""
 
@@ -73,7 +67,7 @@ def cycles(library, detach, others):
                 replays.append(work.graph(10))
             for replay in replays:
                 replay()
-        check_notices(profiler, left_attached_after_a_graph=detach == "stay" and turn == 50)
+        assert profiler.notices == (), profiler.notices
         nodes = [kernel for kernel in kernels.drain() if kernel.graph_id]
         return 10 * len(replays), len(nodes), sum(k.timed for k in nodes), sum(k.launch_ns > 0 for k in nodes)
 
@@ -101,7 +95,7 @@ def capturing(library, detach):
             for turn in range(100):
                 await asyncio.sleep(turn % 7 * 0.004)
                 await profiler.configure(paused=turn % 2 == 0)
-        check_notices(profiler, left_attached_after_a_graph=detach == "stay")
+        assert profiler.notices == (), profiler.notices
         return [kernel.timed for kernel in kernels.drain()]
 
     work, replays = TorchWork() if library == "torch" else Ticker(), []
@@ -129,6 +123,29 @@ def budgeted(library):
     work, replays = TorchWork() if library == "torch" else Ticker(), []
     with meanwhile(burst, threads=1, every=0.002):
         return asyncio.run(watch())
+
+
+def afterwards():
+    """By how many bytes the heap grows for each step, in a job that builds a graph after its capture has ended."""
+    import torch
+
+    class Heap(ctypes.Structure):
+        _fields_ = (("others", ctypes.c_size_t * 7), ("used", ctypes.c_size_t), ("rest", ctypes.c_size_t * 2))
+
+    def used_after(steps):
+        for _ in range(steps):
+            (x @ x).clone().sin_()
+            replay()
+        torch.cuda.synchronize()
+        return heap().used
+
+    work, x, heap = TorchWork(), torch.zeros(64, 64, device="cuda"), ctypes.CDLL(None).mallinfo2
+    heap.restype = Heap
+    with streamprof.capture():
+        work.tick(1)
+    replay = work.graph(2)
+    warm = used_after(10_000)
+    return (used_after(100_000) - warm) / 100_000
 
 
 def loaders():

@@ -1,17 +1,17 @@
-// A bare CUPTI client with a leak checker, for the blocks that CUPTI allocates inside a kernel launch. It is both
-// preloaded, after CUPTI, and injected.
+// A bare CUPTI client with a leak checker, for the blocks that CUPTI allocates inside a launch, a copy or a set. It is
+// both preloaded, after CUPTI, and injected. Under LEAK_IDLE=1 it takes no records.
 //
 // At exit it prints each place in CUPTI that malloc returns to and that left thousands of blocks, with their size.
-// If LEAK_SITE is such a place, its blocks become unreadable as their launch returns instead, so that a later use or
-// free kills the program. Then it prints how many there were.
+// If LEAK_SITE is such a place, each of its blocks instead becomes unreadable as its call returns or makes another, so
+// that a later use or free kills the program. Then it prints how many there were.
 #include <cupti.h>
 #include <dlfcn.h>
+#include <fnmatch.h>
 #include <sys/mman.h>
 
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -45,9 +45,13 @@ void bookkeep(Work work) {
   busy = false;
 }
 
+void guard_last_page() {
+  if (page) mmap(std::exchange(page, nullptr), kPage, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
 void CUPTIAPI on_launch(void*, CUpti_CallbackDomain, CUpti_CallbackId, const void* data) {
   launching = static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_ENTER;
-  if (page) mmap(std::exchange(page, nullptr), kPage, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  guard_last_page();
 }
 
 void CUPTIAPI on_request(uint8_t** buffer, size_t* size, size_t* max_records) {
@@ -75,6 +79,7 @@ extern "C" void* malloc(size_t bytes) {
   if (!launching || busy) return __libc_malloc(bytes);
   const long offset = static_cast<char*>(__builtin_return_address(0)) - base;
   if (offset == site) {
+    guard_last_page();
     mprotect(page = pages + kPage * guarded++, kPage, PROT_READ | PROT_WRITE);
     return page;
   }
@@ -101,12 +106,14 @@ extern "C" int InitializeInjection() {
   for (CUpti_CallbackId id = 1; id < CUPTI_DRIVER_TRACE_CBID_SIZE; ++id) {
     const char* name = nullptr;
     cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name);
-    const bool launches = name && strstr(name, "Launch") && strstr(name, "Kernel");
-    if (launches) cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+    for (const char* pattern : {"cuLaunch*Kernel*", "cuMemcpy*", "cuMemset*"}) {
+      if (name && fnmatch(pattern, name, 0) == 0) cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+    }
   }
   cuptiActivityRegisterCallbacks(on_request, on_complete);
   for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET}) {
     cuptiActivityEnable(kind);
+    if (getenv("LEAK_IDLE")) cuptiActivityDisable(kind);
   }
   return atexit(report) == 0;
 }
