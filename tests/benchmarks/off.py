@@ -25,10 +25,10 @@ class Dormant:
     """Takes its turns in a peer's process."""
 
     def __init__(self, peer):
-        self._job = peer.job
+        self._peer = peer
 
     async def turn(self, name, seconds):
-        return await self._job.call("best_while_dormant", name, seconds)
+        return await self._peer.job.call("best_while_dormant", name, seconds)
 
 
 def bests(turns, title, name):
@@ -47,18 +47,24 @@ async def trace_and_stop(tool):
 
 
 async def main(folder):
-    tools = {}
+    tools, with_dormant = {}, {}
     for copy in COPIES:
         tools["unprofiled", copy] = Peer()
         tools |= {(title, copy): Streamprof(**options) for title, options in TRACED.items()}
+        # Next to the turn that it is compared with, since a GPU may slow down in the course of a round.
+        with_dormant |= {("dormant", copy): Dormant(tools["unprofiled", copy])} | tools
     async with running(tools, folder):
-        before = await rounds(tools | {("dormant", copy): Dormant(tools["unprofiled", copy]) for copy in COPIES})
+        before = await rounds(with_dormant)
         for title in TRACED:
             for copy in COPIES:
                 await trace_and_stop(tools[title, copy])
         after = await rounds(tools)
 
     ratios = {"dormant": [bests(before, "dormant", name) / bests(before, "unprofiled", name) for name in NAMES]}
+    ratios["started paused, over other processes"] = [
+        np.hstack([bests(before, title, name) for title in TRACED]) / np.median(bests(before, "unprofiled", name))
+        for name in NAMES
+    ]
     for title in ("unprofiled", *TRACED):
         ratios[title] = [bests(after, title, name) / bests(before, title, name) for name in NAMES]
     drifts = np.median(ratios["unprofiled"], axis=1, keepdims=True)
