@@ -263,5 +263,3 @@ OBEDIENT = """
     for line in sys.stdin:
         print(eval(line), flush=True)
 """
-# A line for it that evaluates another in a thread.
-THREAD = "__import__('threading').Thread(target=lambda: {}, daemon=True).start()"

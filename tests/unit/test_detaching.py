@@ -3,10 +3,11 @@
 import os
 
 import pytest
-from support import OBEDIENT, THREAD, command, printed, until
+from support import OBEDIENT, command, printed, until
 
 from streamprof import ApiCall, Kernel, Pause
 
+THREAD = "__import__('threading').Thread(target=lambda: {}, daemon=True).start()"
 # Like PyTorch's autograd threads, by its name.
 AS_HELPER = "__import__('ctypes').CDLL(None).prctl(15, b'pt_autograd_0')"
 LAUNCHING = THREAD.format("any(cuda.launch('load', 20, ns=10) or time.sleep(0.001) for _ in iter(int, 1))")
