@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from streamprof.analysis.call_tree import Flame
+from streamprof.analysis.collectives.analysis import CollectiveAnalysis
 from streamprof.analysis.devices import Devices
 from streamprof.analysis.findings import find
 from streamprof.analysis.findings.evidence import Evidence
@@ -56,6 +57,7 @@ class Analysis:
         self.devices = Devices(whole_run=span is None)
         self._origins = Origins(flame_graphs=flame_graphs)
         self._idle = IdleAnalysis(self._origins.places, span)
+        self.collectives = CollectiveAnalysis(span, brief=brief)
         self._steps = Steps()
         self._overlong = OverlongKernels()
         self._counts = Counter(dict.fromkeys(_KINDS_ALWAYS_LISTED, 0))
@@ -67,6 +69,7 @@ class Analysis:
         """For a live source, the present time. Pauses that have not ended are taken to last until then."""
 
     def add(self, batch: Batch[Event]) -> None:
+        self.collectives.add(batch)
         if batch.type is Process:
             return self._add_processes(batch)
         batch = without_entries(batch)
@@ -121,6 +124,7 @@ class Analysis:
                 *(device.traced_ns / device.span_ns for device in devices if device.paused_ns),
             ]
         )
+        collectives = self.collectives.results()
         report = Report(
             *span,
             counts=dict(self._counts),
@@ -140,9 +144,12 @@ class Analysis:
             sites=self._origins.sites(self._idle_lines(gap_statistics)),
             operators=self._origins.operators(),
             stages=self._origins.stages(),
+            ranks=collectives.ranks,
+            collectives=collectives.collectives,
+            hangs=collectives.hangs,
         )
         report.findings = find(
-            Evidence(report, gap_statistics, self._steps.slowest(self.tables.stats["ranges"].durations()))
+            Evidence(report, gap_statistics, collectives, self._steps.slowest(self.tables.stats["ranges"].durations()))
         )
         return report
 

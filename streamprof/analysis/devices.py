@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamprof.analysis.collectives.libraries import is_communication
 from streamprof.analysis.idle import GapStatistics
 from streamprof.analysis.intervals import IntervalSet, union
 from streamprof.analysis.pauses import Pauses
@@ -19,10 +20,6 @@ from streamprof.model.events import Event, Kernel, Memory, Process, Summary
 _MAX_CAUSES = 20
 OTHERS = "(others)"
 _MAX_PROCESSES = 16_384
-
-
-def is_communication(kernel_name: str) -> bool:
-    return "nccl" in kernel_name.lower()
 
 
 class _Gpu:

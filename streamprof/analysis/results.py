@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from streamprof.analysis.collectives.results import CollectiveRow, Hang, RankRow
 from streamprof.model.events import Trait, kinds_with
 
 
@@ -171,6 +172,8 @@ class Finding(Struct):
     """With `end_ns`, a span of time in which the problem can be seen."""
     end_ns: int
     gpu: str = ""
+    sites: list[str] = []
+    """The lines to change, the likeliest first."""
 
 
 class Results(Struct):
@@ -198,6 +201,9 @@ class Results(Struct):
     sites: list[SiteRow] = []
     operators: list[Total] = []
     stages: list[Total] = []
+    ranks: list[RankRow] = []
+    collectives: list[CollectiveRow] = []
+    hangs: list[Hang] = []
 
     @property
     def busy_share(self) -> float:

@@ -13,10 +13,14 @@ import msgspec
 
 __all__ = [
     "ApiCall",
+    "Collective",
+    "Communicator",
     "Event",
     "Frame",
     "Gpu",
     "GpuWork",
+    "Graph",
+    "GraphNode",
     "HostSample",
     "Kernel",
     "Loss",
@@ -30,6 +34,7 @@ __all__ = [
     "Range",
     "Resource",
     "Sample",
+    "Step",
     "Summary",
     "Sync",
     "UnifiedMemory",
@@ -174,6 +179,74 @@ class Memset(GpuWork, frozen=True, tag="memset"):
     bytes: int = 0
     fill: int = 0
     memory: str = ""
+
+
+class GraphNode(msgspec.Struct, frozen=True, gc=False):
+    """The nodes of a graph that have one name and were captured at one line."""
+
+    name: str
+    count: int
+    site: str = ""
+    operator: str = ""
+
+
+class Graph(GpuWork, frozen=True, tag="graph"):
+    """One replay of a CUDA graph that was traced whole, so that its nodes were not timed. `stack` is its launch's."""
+
+    kind = "graph"
+
+    nodes: tuple[GraphNode, ...] = ()
+    """The kernels, copies and memsets that were captured into it, if they are known."""
+
+
+class Collective(FromPython, frozen=True, tag="collective"):
+    """One rank's part in a collective, a send or a receive. It arrives when its kernels have ended.
+
+    `name` is the operation, such as "all_reduce". Its times run from its first kernel's start to its last one's end, so
+    the members of a group have the same times.
+    """
+
+    kind = "collective"
+
+    gpu: str = ""
+    tid: int = -1
+    launch_ns: Time = 0
+    """When the host called it, or launched the graph that holds it."""
+    communicator: str = ""
+    """An id that is the same on every rank of the communicator."""
+    rank: Int32 = -1
+    """This process's rank in the communicator, which has `size` ranks."""
+    size: Int32 = -1
+    sequence: int = -1
+    """How many collectives came before it on this communicator. A send or a receive counts only its pair's."""
+    bytes: int = 0
+    """The size of its whole buffer, as nccl-tests counts it. For an all-gather, that is the output."""
+    peer: Int32 = -1
+    """The rank at the other end of a send or a receive, or the root of a broadcast or a reduce."""
+    graph_id: int = 0
+
+
+class Communicator(FromPython, frozen=True, tag="communicator"):
+    """How far one rank has got on one communicator. A later event replaces it.
+
+    If something is unfinished, `name`, `sequence`, `bytes`, `peer`, `stack` and `start_ns` are those of the oldest
+    such call. Otherwise `name` is empty, and `sequence` is that of the collective to come. `end_ns` is the present.
+    """
+
+    kind = "communicator"
+    traits = Trait.STATE
+
+    gpu: str = ""
+    tid: int = -1
+    """The thread that last called it."""
+    communicator: str = ""
+    rank: Int32 = -1
+    size: Int32 = -1
+    sequence: int = -1
+    entered: int = 0
+    """How many collectives the host has called on it, finished or not."""
+    bytes: int = 0
+    peer: Int32 = -1
 
 
 class ApiCall(FromPython, frozen=True, tag="api"):
@@ -340,6 +413,21 @@ class HostSample(Event, frozen=True, tag="host_sample"):
     """With the reason "gil", the site of the thread that held the GIL."""
     worker: Int32 = -1
     """If the thread is in a child process that is not traced itself, such as a DataLoader's worker, that one's pid."""
+
+
+class Step(Event, frozen=True, tag="step"):
+    """One turn of a process's loop, found from its launches. Only a subscriber that names this kind gets it."""
+
+    kind = "step"
+    traits = Trait.THREAD_LANE
+    lane = "steps"
+
+    gpu: str = ""
+    tid: int = -1
+    number: int = 0
+    """How many steps came before it in its process."""
+    busy_ns: int = 0
+    kernels: int = 0
 
 
 class Summary(Event, frozen=True, tag="summary"):

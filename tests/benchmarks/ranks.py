@@ -21,7 +21,7 @@ from servers import nats_server
 from support import ask, command, printed_url, usage, view_url
 
 from streamprof import Batch, Gpu, GpuWork, Kernel, Process, Profiler
-from streamprof.analysis.devices import is_communication
+from streamprof.analysis.collectives.libraries import is_communication
 from streamprof.api.entry_points import _session
 from streamprof.formats.files import Files
 from streamprof.model.batch import merge_by_kind

@@ -269,6 +269,8 @@ export interface Finding {
   start_ns: number;
   end_ns: number;
   gpu: string;
+  /** The lines to change, the likeliest first. */
+  sites: string[];
 }
 
 export interface FlameGraph {

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from streamprof.analysis.collectives.results import CollectiveResults
 from streamprof.analysis.idle import GapStatistics
 from streamprof.analysis.results import Device, Finding, Results
 from streamprof.analysis.steps import SlowStep
@@ -30,9 +31,16 @@ class GpuEvidence:
 class Evidence:
     """A report's figures, and what else the analysis knows that the report does not show."""
 
-    def __init__(self, results: Results, gaps: dict[str, GapStatistics], slow_steps: Iterable[SlowStep]) -> None:
+    def __init__(
+        self,
+        results: Results,
+        gaps: dict[str, GapStatistics],
+        collectives: CollectiveResults,
+        slow_steps: Iterable[SlowStep],
+    ) -> None:
         self.results = results
         self.gpus = [GpuEvidence(device, gaps.get(device.gpu, GapStatistics())) for device in results.devices]
+        self.collectives = collectives
         self.slow_steps = list(slow_steps)
         self.calls = Counter[str]()
         """How many API calls there were in each group."""

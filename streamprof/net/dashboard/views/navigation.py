@@ -9,7 +9,7 @@ import anyio
 import numpy as np
 from msgspec import Meta, structs
 
-from streamprof.analysis.devices import is_communication
+from streamprof.analysis.collectives.libraries import is_communication
 from streamprof.analysis.tables import is_pageable, is_tiny
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
