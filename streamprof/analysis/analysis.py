@@ -6,22 +6,26 @@ from typing import Literal
 
 import numpy as np
 
+from streamprof.analysis import step_figures
 from streamprof.analysis.call_tree import Flame
 from streamprof.analysis.collectives.analysis import CollectiveAnalysis
+from streamprof.analysis.counters import Counters
 from streamprof.analysis.devices import Devices
 from streamprof.analysis.findings import find
 from streamprof.analysis.findings.evidence import Evidence
-from streamprof.analysis.idle import GapStatistics, IdleAnalysis
+from streamprof.analysis.hardware import hardware_of
 from streamprof.analysis.idle_lines import IdleAt
 from streamprof.analysis.origins import Origins
 from streamprof.analysis.overlong import OverlongKernels
 from streamprof.analysis.report import Report
 from streamprof.analysis.stats import Cut, cut_to_span
-from streamprof.analysis.steps import Steps
 from streamprof.analysis.tables import Tables
+from streamprof.analysis.time_use import TimeAnalysis, TimeUse
 from streamprof.analysis.units import describe_coverage
+from streamprof.analysis.verdict import verdict
 from streamprof.model.batch import Batch, events_of, without_entries
-from streamprof.model.events import Event, HostSample, Kernel, Loss, Memory, Pause, Process, Range, Summary, Trait
+from streamprof.model.columns import Array
+from streamprof.model.events import Event, HostSample, Kernel, Loss, Memory, Pause, Process, Sample, Summary, Trait
 
 _KINDS_ALWAYS_LISTED = ("kernel", "memcpy", "memset", "api")
 
@@ -44,11 +48,13 @@ class Analysis:
         brief: bool = False,
         overlapping: bool = False,
         flame_graphs: bool = True,
+        steps: bool = True,
     ) -> None:
         """With `brief` and a span, it skips the costliest parts: GPU work's tables and the causes of idle time.
 
         With `overlapping`, every range and call that overlaps the span is counted, and cut at its edges. Their counts
         then do not add up over adjacent spans. Without `flame_graphs`, it keeps sites and not whole stacks.
+        Without `steps`, it looks for none, and its findings are of all its time.
         """
         self._overlapping = overlapping
         self.span = span
@@ -56,9 +62,12 @@ class Analysis:
         self.tables = Tables()
         self.devices = Devices(whole_run=span is None)
         self._origins = Origins(flame_graphs=flame_graphs)
-        self._idle = IdleAnalysis(self._origins.places, span)
+        self._steps = steps and not brief
+        self._time = TimeAnalysis(self._origins.keys, span, steps=self._steps)
+        self._use: TimeUse | None = None
+        """What `_time` makes of the events so far, if that has been asked for."""
+        self._counters = Counters()
         self.collectives = CollectiveAnalysis(span, brief=brief)
-        self._steps = Steps()
         self._overlong = OverlongKernels()
         self._counts = Counter(dict.fromkeys(_KINDS_ALWAYS_LISTED, 0))
         self._total_ns = Counter(dict.fromkeys(_KINDS_ALWAYS_LISTED, 0))
@@ -69,6 +78,7 @@ class Analysis:
         """For a live source, the present time. Pauses that have not ended are taken to last until then."""
 
     def add(self, batch: Batch[Event]) -> None:
+        self._use = None
         self.collectives.add(batch)
         if batch.type is Process:
             return self._add_processes(batch)
@@ -80,12 +90,14 @@ class Analysis:
             self._untimed += len(batch) - int(timed.sum())
         if len(batch := batch.where(timed)) and not batch.has(Trait.STATE):
             # Events outside the span still explain the gaps at its edges.
+            keys = None
             if not self._brief:
-                self._idle.add(batch)
+                keys = self._origins.keys.of(batch) if batch.has(Trait.GPU_WORK) else None
+                self._time.add(batch, keys)
                 if batch.type is HostSample:
                     self._origins.add_samples(batch, self.span)
             if batch.has(Trait.GPU_WORK):
-                self._add_work(batch)
+                self._add_work(batch, keys)
             elif batch.type is Pause:
                 for pause in batch:
                     self.devices.pauses.add(pause)
@@ -107,12 +119,13 @@ class Analysis:
         self._count_cut(batch, cut)
         self.tables.add(batch, cut)
         if batch.has(Trait.GPU_WORK):
-            self._origins.add_work(batch, cut)
+            self._origins.add_work(batch, self._origins.keys.of(batch), cut)
 
     def report(self, spans: dict[str, tuple[int, int]] | None = None) -> Report:
         """`spans` gives each GPU a span other than that of its own work."""
-        gap_statistics = self._idle.results()
-        late = self._late + self._idle.late
+        use = self._time_use()
+        gap_statistics = {gpu: use.gaps[code] for gpu, code in self._time.backlog.gpus.items()}
+        late = self._late + self._time.late
         devices = self.devices.rows(self.devices.spans() if spans is None else spans, gap_statistics)
         span = self.span or self._extent or (0, 0)
         # For a GPU that sends only summaries, the paused time comes from those.
@@ -125,6 +138,7 @@ class Analysis:
             ]
         )
         collectives = self.collectives.results()
+        models = {hardware_of(device.name) for device in devices}
         report = Report(
             *span,
             counts=dict(self._counts),
@@ -135,55 +149,76 @@ class Analysis:
             coverage=coverage,
             devices=devices,
             findings=[],
-            kernels=self.tables.kernels(),
+            kernels=self.tables.kernels(models.pop() if len(models) == 1 else None),
             api=self.tables.api(),
             copies=self.tables.copies(),
             ranges=self.tables.ranges(),
             errors=self.tables.errors(),
             notes=self._notes(late, coverage),
-            sites=self._origins.sites(self._idle_lines(gap_statistics)),
+            sites=self._origins.sites(self._idle_lines(use)),
             operators=self._origins.operators(),
             stages=self._origins.stages(),
             ranks=collectives.ranks,
             collectives=collectives.collectives,
             hangs=collectives.hangs,
+            classes=self._origins.classes(),
+            counters=self._counters.rows(),
+            steps=step_figures.steps(use.run, self._time),
         )
-        report.findings = find(
-            Evidence(report, gap_statistics, collectives, self._steps.slowest(self.tables.stats["ranges"].durations()))
-        )
+        if report.steps:
+            report.steady = step_figures.steady(use.run, self._time, self._origins, span)
+        if not self._brief:
+            evidence = Evidence(report, collectives, use.run, self._time, self._origins)
+            report.findings, report.tracing_share = find(evidence), evidence.tracing_share
+            report.verdict = verdict(report, looked_for_steps=self._steps)
         return report
 
     def flames(self, of: Literal["gpu", "idle"]) -> list[Flame]:
         """Returns the bars of a flame graph of GPU time or of idle time. Time with no stack is left out."""
         if of == "gpu":
             return self._origins.gpu_flames()
-        return self._origins.idle_flames(self._idle_lines(self._idle.results()))
+        return self._origins.idle_flames(self._idle_lines(self._time_use()))
 
-    def _idle_lines(self, gap_statistics: dict[str, GapStatistics]) -> Iterator[IdleAt]:
-        return (idle for gaps in gap_statistics.values() for idle in gaps.lines.totals(self._origins.places))
+    def step_bars(self) -> list[step_figures.StepBar]:
+        """Returns the steps that `report().steps` describes, in order. Past about 2,000, neighbours share a bar."""
+        return step_figures.bars(self._time_use().run)
+
+    def step_edges(self) -> dict[int, Array]:
+        """Returns for each process the start of its latest few hundred steps, and the end of each."""
+        return self._time_use().run.edges
+
+    def _time_use(self) -> TimeUse:
+        self._use = self._use or self._time.results()
+        return self._use
+
+    def _idle_lines(self, use: TimeUse) -> Iterator[IdleAt]:
+        parts = (use.run.start_up, use.run.steady, use.run.rest)
+        accounts = (account for accounts in parts for account in accounts.values())
+        return (idle for one in accounts for idle in one.lines.totals(self._origins.places, self._time.stalls))
 
     def _add_processes(self, batch: Batch[Event]) -> None:
+        self._time.add_processes(batch)
         for process in events_of(Process, [batch]):
             self.devices.add_process(process)
             if (pids := self._incomplete.get(process.state)) is not None and len(pids) < 1000:
                 pids.add(process.pid)
 
-    def _add_work(self, batch: Batch[Event]) -> None:
-        if self.span is None:
+    def _add_work(self, batch: Batch[Event], keys: Array | None) -> None:
+        """A brief analysis has no `keys`."""
+        whole, cut = batch, None
+        if self.span:
+            batch, cut = cut_to_span(batch, *self.span)
+            if not len(batch):
+                return
+            self._count_cut(batch, cut)
+        else:
+            self._count(batch, len(batch), int(batch.duration_ns.sum()))
             if batch.type is Kernel:
                 self._overlong.add(batch)
-            self._count(batch, len(batch), int(batch.duration_ns.sum()))
-            self.tables.add(batch)
-            self._origins.add_work(batch)
-            self.devices.add_work(batch, batch["start_ns"], batch["end_ns"])
-            return
-        batch, cut = cut_to_span(batch, *self.span)
-        if len(batch):
-            self._count_cut(batch, cut)
-            if not self._brief:
-                self.tables.add(batch, cut)
-                self._origins.add_work(batch, cut)
-            self.devices.add_work(batch, cut.starts, cut.ends)
+        if keys is not None:
+            self.tables.add(batch, cut)
+            self._origins.add_work(batch, keys if batch is whole else self._origins.keys.of(batch), cut)
+        self.devices.add_work(batch, *(cut[:2] if cut else (batch["start_ns"], batch["end_ns"])))
 
     def _add_overlapping(self, batch: Batch[Event], span: tuple[int, int]) -> None:
         batch, cut = cut_to_span(batch, *span)
@@ -191,8 +226,6 @@ class Analysis:
             cut = cut._replace(counted=np.ones(len(batch), bool))
             self._count_cut(batch, cut)
             self.tables.add(batch, cut)
-            if batch.type is Range:
-                self._steps.add(batch)
 
     def _add_whole(self, batch: Batch[Event]) -> None:
         if self.span:
@@ -200,13 +233,13 @@ class Analysis:
         if len(batch):
             self._count(batch, len(batch), int(batch.duration_ns.sum()))
             self.tables.add(batch)
-            if batch.type is Range:
-                self._steps.add(batch)
+            if batch.type is Sample:
+                self._counters.add(batch)
             elif batch.type is Memory:
                 self.devices.add_memory(batch)
             elif batch.type is Summary:
-                for summary in events_of(Summary, [batch]):
-                    self.devices.add_summary(summary)
+                for event in events_of(Summary, [batch]):
+                    self.devices.add_summary(event)
 
     def _count_cut(self, batch: Batch[Event], cut: Cut) -> None:
         self._count(batch, int(cut.counted.sum()), int((cut.ends - cut.starts).sum()))
@@ -220,7 +253,7 @@ class Analysis:
             self._extent = min(start, own[0]), max(end, own[1])
 
     def _notes(self, late: int, coverage: float) -> list[str]:
-        summarised = self.devices.summarised
+        summarised, graphs = self.devices.summarised, self._counts["graph"]
         vanished, cut_off = len(self._incomplete["vanished"]), len(self._incomplete["cut_off"])
         notes = {
             describe_coverage(coverage): coverage < 1,
@@ -228,6 +261,7 @@ class Analysis:
             f"{self._lost:,} events were lost, so counts and busy time are too low and idle time too high.": self._lost,
             f"{self._untimed:,} events have no usable times, and are in no count or total.": self._untimed,
             f"{late:,} events came very late. They are counted, but idle time and its causes are approximate.": late,
+            f"{graphs:,} graphs were traced whole, so their kernels were not timed and are in no table.": graphs,
             f"{_processes(vanished)} died suddenly, so last events may be missing.": vanished,
             f"{_processes(cut_off)} went on running after tracing ended, so later work is missing.": cut_off,
         }

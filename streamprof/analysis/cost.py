@@ -10,10 +10,18 @@ from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
 from streamprof.model.events import ApiCall, Event, Trait
 
-# Both follow from the ratios in docs/performance.md. The first is what tracing a graph's kernel costs the GPU itself.
-# The second is more than tracing any event costs.
-_MIN_COST_PER_WORK_NS = 600
+# These follow from the ratios in docs/performance.md.
+GPU_NS_PER_NODE = 600
+"""What tracing a graph's kernel costs the GPU itself."""
+_HOST_NS_PER_NODE = 1000
+_HOST_NS_PER_LAUNCH = 3000
 _MAX_COST_PER_EVENT_NS = 5000
+
+
+def launch_cost_ns(nodes: Array) -> Array:
+    """Estimates how much longer tracing makes some launches take. `nodes` is 0 for those that are not of graphs."""
+    costs: Array = _HOST_NS_PER_LAUNCH + _HOST_NS_PER_NODE * nodes
+    return costs
 
 
 def tracing_cost_ns(batches: Iterable[Batch[Event]]) -> int:
@@ -43,4 +51,4 @@ def tracing_cost_ns(batches: Iterable[Batch[Event]]) -> int:
 
 def _delay_ns(times: Array) -> int:
     starts, ends = union(*times)
-    return max(int((starts[1:] - ends[:-1]).sum()), times.shape[1] * _MIN_COST_PER_WORK_NS)
+    return max(int((starts[1:] - ends[:-1]).sum()), times.shape[1] * GPU_NS_PER_NODE)

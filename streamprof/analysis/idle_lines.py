@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamprof.analysis.pieces import SHORT, Activity, Hits, IdlePieces, Stall, Stalls, sums
 from streamprof.analysis.places import NOWHERE, Places
 from streamprof.model.columns import Array, distinct_rows
 
 # With no sample to go by, a shorter stretch than this is taken to be part of the launch that follows it.
 _PART_OF_LAUNCH_NS = 500_000
 _MAX_INSTANTS_PER_RUN = 256
-_MAX_PAIRS = 100_000
+_MAX_KEYS = 100_000
 
 
 class Samples(NamedTuple):
@@ -46,64 +47,88 @@ class Samples(NamedTuple):
         position = np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
         return Samples(starts[run] + position * steps, places[run], np.maximum(steps, 1))
 
+    def during(self, starts: Array, ends: Array, wanted: Array) -> Hits:
+        """Returns the samples that fall in the wanted ones of some intervals, which must be in order."""
+        piece = np.searchsorted(starts, self.times, "right") - 1
+        inside = np.append(wanted, False)[piece] & (self.times < np.append(ends, 0)[piece])
+        return Hits(piece[inside], self.places[inside], self.weights[inside])
+
 
 class IdleAt(NamedTuple):
+    """Some idle time with one explanation."""
+
     place: int
     reason: str
     total_ns: int
+    activity: Activity
+    stall: int
+    tracing_ns: int = 0
+    """The part of the total that is tracing's own cost."""
 
 
-def _sums(lengths: Array, *keys: Array) -> dict[tuple[int, ...], int]:
-    if not len(lengths):
-        return {}
-    codes, rows = distinct_rows(keys)
-    totals = np.zeros(len(rows), np.int64)
-    np.add.at(totals, codes, lengths)
-    return dict(zip(rows, totals.tolist(), strict=True))
+def reason_during(stall: Stall, reason: str) -> str:
+    """A library that compiles in native code, or on another thread, shows only by the module that it then loads."""
+    return "compile" if stall.loads_module and reason in ("python", "wait", "host") else reason
 
 
 class IdleLines:
-    """One GPU's idle time by place."""
+    """Idle time by place, activity and stall."""
 
     def __init__(self) -> None:
-        self._exact = Counter[tuple[int, str]]()
-        self._pooled = Counter[int]()
-        self._pooled_short = Counter[int]()
+        self._totals = Counter[tuple[int, ...]]()
+        self._tracing = Counter[tuple[int, ...]]()
+        self._short = Counter[tuple[int, ...]]()
+        """The time between calls that came in short stretches, by pool and stall."""
         self._sampled = Counter[tuple[int, ...]]()
-        """The weight of the samples, by pool and place."""
+        """The weight of the samples, by pool, stall and place."""
 
-    def __deepcopy__(self, memo: object) -> "IdleLines":
-        """The keys and values are immutable, and there may be many."""
-        other = IdleLines()
-        vars(other).update({name: counter.copy() for name, counter in vars(self).items()})
-        return other
+    def update(self, other: "IdleLines") -> None:
+        for name, counter in vars(other).items():
+            getattr(self, name).update(counter)
 
-    def add_exact(self, places: Array, lengths: Array, reason: str) -> None:
-        """Adds idle time whose place is known."""
-        self._exact.update({(place, reason): total for (place,), total in _sums(lengths, places).items()})
+    def add(self, pieces: IdlePieces) -> None:
+        lengths, stalls = pieces.end - pieces.start, pieces.stall
+        if len(self._totals) >= _MAX_KEYS:
+            stalls = np.full(len(lengths), SHORT)
+        if not len(lengths):
+            return
+        codes, keys = distinct_rows([pieces.place, stalls, pieces.activity])
+        short = (pieces.activity == Activity.BETWEEN_CALLS) & (lengths < _PART_OF_LAUNCH_NS)
+        for counter, values in (
+            (self._totals, lengths),
+            (self._tracing, pieces.tracing_ns),
+            (self._short, lengths * short),
+        ):
+            if values.any():
+                totals = np.zeros(len(keys), np.int64)
+                np.add.at(totals, codes, values)
+                counter.update({key: total for key, total in zip(keys, totals.tolist(), strict=True) if total})
+        hits = pieces.hits
+        for key, weight in sums(hits.weight, pieces.place[hits.piece], stalls[hits.piece], hits.place).items():
+            known = key in self._sampled or len(self._sampled) < _MAX_KEYS
+            self._sampled[key if known else (*key[:2], NOWHERE)] += weight
 
-    def add_between_calls(self, starts: Array, lengths: Array, pools: Array, samples: Samples) -> None:
-        """Adds one thread's stretches between calls, which must be in order. `pools` are their launches' places."""
-        for counter, kept in ((self._pooled, lengths), (self._pooled_short, lengths * (lengths < _PART_OF_LAUNCH_NS))):
-            counter.update({pool: total for (pool,), total in _sums(kept, pools).items()})
-        if len(starts):
-            stretch = np.searchsorted(starts, samples.times, "right") - 1
-            inside = (stretch >= 0) & (samples.times < (starts + lengths)[stretch])
-            for pair, weight in _sums(samples.weights[inside], pools[stretch[inside]], samples.places[inside]).items():
-                known = pair in self._sampled or len(self._sampled) < _MAX_PAIRS
-                self._sampled[pair if known else (pair[0], NOWHERE)] += weight
-
-    def totals(self, places: Places) -> Iterator[IdleAt]:
-        """Yields the idle time that has a place. A place may come more than once."""
-        yield from (IdleAt(*key, total) for key, total in self._exact.items() if total and key[0] != NOWHERE)
-        by_pool: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        for (pool, place), weight in self._sampled.items():
-            by_pool[pool][place] = weight
-        for pool, total in self._pooled.items():
-            if weights := by_pool.get(pool):
-                whole = sum(weights.values())
-                for place, weight in weights.items():
-                    if place != NOWHERE:
-                        yield IdleAt(place, places.all[place].reason, total * weight // whole)
-            elif pool != NOWHERE and (short := self._pooled_short[pool]):
-                yield IdleAt(pool, "python", short)
+    def totals(self, places: Places, stalls: Stalls) -> Iterator[IdleAt]:
+        """Yields all the idle time. A place may come more than once, and time with no known line is at `NOWHERE`."""
+        samples: defaultdict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
+        for (pool, stall, place), weight in self._sampled.items():
+            samples[pool, stall][place] += weight
+            # A gap that is long for compiling says nothing of the other gaps before the same launch.
+            if not stalls.all[stall].loads_module:
+                samples[(pool,)][place] += weight
+        for key, total in self._totals.items():
+            pool, stall, activity = key[0], key[1], Activity(key[2])
+            if activity != Activity.BETWEEN_CALLS:
+                yield IdleAt(pool, activity.reason, total, activity, stall, self._tracing[key])
+                continue
+            if weights := samples.get((pool, stall)) or (stall != SHORT and samples.get((pool,))):
+                whole = weights.total()
+                parts = [
+                    (place, places.all[place].reason, total * weight // whole) for place, weight in weights.items()
+                ]
+            else:
+                parts = [(pool, "python", self._short[key] * (pool != NOWHERE))]
+            parts.append((NOWHERE, "", total - sum(part_ns for _, _, part_ns in parts)))
+            for place, reason, part_ns in parts:
+                if part_ns:
+                    yield IdleAt(place, reason_during(stalls.all[stall], reason or "host"), part_ns, activity, stall)

@@ -1,31 +1,33 @@
 """The report's tables of where time comes from: by line of Python, by operator and by stage."""
 
+import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from streamprof.analysis.call_tree import CallTree, Flame
+from streamprof.analysis.classes import class_of
 from streamprof.analysis.idle_lines import IdleAt
 from streamprof.analysis.places import NOWHERE, Places
 from streamprof.analysis.results import IdleReason, SiteRow, Total
 from streamprof.analysis.stats import Cut, cut_to_span
-from streamprof.analysis.tables import OTHER
+from streamprof.analysis.work_keys import WorkKey, WorkKeys
 from streamprof.model import stacks
 from streamprof.model.batch import Batch
-from streamprof.model.columns import distinct_rows
+from streamprof.model.columns import Array
 from streamprof.model.events import Event
 
-_MAX_KEYS = 100_000
-_MAX_NAMES = 5_000
+Work = Mapping[int, Sequence[int]]
+"""For each key, a count, a total time, and perhaps more."""
 
 
-class _Key(NamedTuple):
-    place: int
-    operator: str
-    stage: str
-    name: str
+def add_totals(work: defaultdict[int, list[int]], keys: Array, *values: Array) -> None:
+    """Adds each of some columns to the matching one of each key's totals."""
+    columns = [np.bincount(keys, column).astype(np.int64) for column in values]
+    used = np.flatnonzero(np.bincount(keys))
+    for key, *added in zip(used.tolist(), *(column[used].tolist() for column in columns), strict=True):
+        work[key] = list(map(operator.add, work[key], added))
 
 
 class Origins:
@@ -34,29 +36,16 @@ class Origins:
     def __init__(self, *, flame_graphs: bool) -> None:
         self._tree = CallTree() if flame_graphs else None
         self.places = Places(self._tree)
-        self._work: defaultdict[_Key, list[int]] = defaultdict(lambda: [0, 0])
+        self.keys = WorkKeys(self.places)
+        self._work: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])
         """A count and a total time for each key."""
-        self._names: set[str] = set()
         self._fetching = Counter[int]()
         """The time that DataLoader workers spent on loading data, by place."""
 
-    def add_work(self, batch: Batch[Event], cut: Cut | None = None) -> None:
+    def add_work(self, batch: Batch[Event], keys: Array, cut: Cut | None = None) -> None:
         """Adds GPU work, which must be timed."""
-        stack, site, operator, stage, name = map(batch.texts, ("stack", "site", "operator", "stage", "name"))
-        if list(stack.values) == [stacks.NO_STACK] and not any((*site.values, *operator.values, *stage.values)):
-            return
-        codes, rows = distinct_rows([self.places.of(batch), operator.codes, stage.codes, name.codes])
-        counts = np.bincount(codes if cut is None else codes[cut.counted], minlength=len(rows))
-        totals = np.zeros(len(rows), np.int64)
-        np.add.at(totals, codes, batch.duration_ns if cut is None else cut.ends - cut.starts)
-        operators, stages = (list(map(self._bounded, column.values)) for column in (operator, stage))
-        for (place, *at), count, total in zip(rows, counts.tolist(), totals.tolist(), strict=True):
-            key = _Key(place, operators[at[0]], stages[at[1]], name.values[at[2]] if self._tree else "")
-            if len(self._work) >= _MAX_KEYS and key not in self._work:
-                key = key._replace(name=OTHER) if len(self._work) < 2 * _MAX_KEYS else _Key(place, OTHER, "", OTHER)
-            sums = self._work[key]
-            sums[0] += count
-            sums[1] += total
+        counted, lengths = (cut.counted, cut.ends - cut.starts) if cut else (batch.timed, batch.duration_ns)
+        add_totals(self._work, keys, counted, lengths)
 
     def add_samples(self, batch: Batch[Event], span: tuple[int, int] | None) -> None:
         """Adds host samples, which must be timed. Only those of workers that are loading data count here."""
@@ -73,19 +62,27 @@ class Origins:
     def stages(self) -> list[Total]:
         return self._totals(lambda key: key.stage)
 
-    def sites(self, idle: Iterable[IdleAt]) -> list[SiteRow]:
-        """Returns a row for each line with GPU time or idle time, the greatest sum of the two first."""
+    def classes(self) -> list[Total]:
+        return self._totals(lambda key: class_of(key.kind, key.name))
+
+    def kernels(self, part: Work) -> list[Total]:
+        """Returns the kernels in a part of the work."""
+        return self._totals(lambda key: key.name if key.kind == "kernel" else "", part)
+
+    def sites(self, idle: Iterable[IdleAt], part: Work | None = None) -> list[SiteRow]:
+        """Returns a row for each line with GPU time or idle time, the greatest sum of the two first.
+
+        With `part`, the GPU time is of that part of the work alone.
+        """
         places = self.places.all
-        work = {row.name: row for row in self._totals(lambda key: places[key.place].site)}
+        work = {row.name: row for row in self._totals(lambda key: places[key.place].site, part)}
         reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
         gil_holders: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for code, reason, total_ns in idle:
+        for code, reason, total_ns, *_ in idle:
             if total_ns and (place := places[code]).site:
                 reasons[place.site][reason] += total_ns
                 gil_holders[place.site][place.gil_site] += total_ns
-        workers = Counter[str]()
-        for code, total_ns in self._fetching.items():
-            workers[places[code].site] += total_ns
+        workers = self.workers()
 
         def row(site: str) -> SiteRow:
             done, blockers = work.get(site, Total(site, 0, 0)), {"gil": gil_holders[site], "dataloader": workers}
@@ -97,33 +94,35 @@ class Origins:
 
         return sorted(map(row, work.keys() | reasons.keys()), key=lambda row: (-row.gpu_ns - row.idle_ns, row.site))
 
+    def workers(self) -> Counter[str]:
+        """Returns the time that DataLoader workers spent on loading data, by site."""
+        times = Counter[str]()
+        for code, total_ns in self._fetching.items():
+            times[self.places.all[code].site] += total_ns
+        return times
+
     def gpu_flames(self) -> list[Flame]:
         """Returns a flame graph of the GPU work that has a stack, with kernels' names as its leaves."""
-        work = ((key.place, key.name, total) for key, (_, total) in self._work.items())
-        return self._flames(work)
+        keys = self.keys.all
+        return self._flames((keys[code].place, keys[code].name, total) for code, (_, total) in self._work.items())
 
     def idle_flames(self, idle: Iterable[IdleAt]) -> list[Flame]:
         """Returns a flame graph of idle time, with its reasons as the leaves."""
-        return self._flames(idle)
+        return self._flames(one[:3] for one in idle)
 
     def _flames(self, times: Iterable[tuple[int, str, int]]) -> list[Flame]:
         assert self._tree, "this analysis keeps no stacks"
         places = self.places.all
         return self._tree.flames((places[place].node, leaf, ns) for place, leaf, ns in times if place != NOWHERE)
 
-    def _totals(self, name_of: Callable[[_Key], str]) -> list[Total]:
+    def _totals(self, name_of: Callable[[WorkKey], str], part: Work | None = None) -> list[Total]:
         rows: dict[str, Total] = {}
-        for key, (count, total_ns) in self._work.items():
-            if name := name_of(key):
+        for code, (count, total_ns, *_) in (self._work if part is None else part).items():
+            if name := name_of(self.keys.all[code]):
                 row = rows.get(name) or rows.setdefault(name, Total(name, 0, 0))
                 row.count += count
                 row.total_ns += total_ns
         return sorted(rows.values(), key=lambda row: (-row.total_ns, row.name))
-
-    def _bounded(self, name: str) -> str:
-        if len(self._names) < _MAX_NAMES:
-            self._names.add(name)
-        return name if name in self._names or not name else OTHER
 
 
 def _busiest(times: Counter[str] | None, other_than: str) -> str:

@@ -26,6 +26,12 @@ class Place(NamedTuple):
     gil_site: str = ""
     in_backward: bool = False
     """Whether it is a sample of a thread that was inside `backward()`."""
+    in_compiler: bool = False
+    """Whether it is a launch that a compiler made, as when autotuning."""
+
+    @property
+    def is_users(self) -> bool:
+        return stacks.owner_of(self.site.rpartition(":")[0]) == stacks.Owner.USER
 
 
 class Places:
@@ -63,5 +69,6 @@ class Places:
         if code == len(self.all):
             node = self._tree.node(stacks.decode(stack)) if self._tree else ROOT
             in_backward = bool(reason) and stacks.stage_of(stacks.decode(stack)) == "backward"
-            self.all.append(Place(site, node, reason, gil_site, in_backward))
+            in_compiler = not reason and any(stacks.is_autotuner(frame.file) for frame in stacks.decode(stack))
+            self.all.append(Place(site, node, reason, gil_site, in_backward, in_compiler))
         return code

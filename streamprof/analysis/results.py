@@ -24,6 +24,8 @@ class Shape(Timing):
 
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
+    occupancy: float | None = None
+    """The share of a multiprocessor's warps that such blocks can fill. It is None on a GPU that is not known."""
 
 
 class KernelRow(Timing):
@@ -74,7 +76,7 @@ class ErrorRow(Struct):
 
 
 class Total(Struct):
-    """The GPU work of one operator or one stage."""
+    """The GPU work of one operator, stage, class or kernel."""
 
     name: str
     count: int
@@ -174,6 +176,75 @@ class Finding(Struct):
     gpu: str = ""
     sites: list[str] = []
     """The lines to change, the likeliest first."""
+    share: float = 0.0
+    """The time at stake as a share of the steady state, and so of the mean step, or else of the whole run."""
+
+
+class Budget(Struct):
+    """A step's time. `stages` and `classes` each add up to `busy_ns`, and `idle` to the rest. The largest is first."""
+
+    total_ns: int
+    busy_ns: int
+    stages: dict[str, int]
+    classes: dict[str, int]
+    idle: dict[str, int]
+
+
+class SlowStep(Struct):
+    """A steady step that took much longer than the usual one."""
+
+    number: int
+    start_ns: int
+    budget: Budget
+    difference: str
+    """What it has that the usual step lacks, in words."""
+
+
+class Steps(Struct, kw_only=True):
+    """The steps of one process. All but `count` are of the steady ones."""
+
+    count: int
+    steady_count: int
+    mean_ns: int
+    p50_ns: int
+    p99_ns: int
+    max_ns: int
+    range: str
+    """The name of the ranges that mark the steps. It is empty if they were found from the launches."""
+    pid: int
+    rank: int
+    gpu: str
+    other_phases_ns: int
+    """The time between steady steps that went to other work, such as evaluation."""
+    budget: Budget
+    """That of the mean step."""
+    slowest: list[SlowStep]
+
+
+class Steady(Struct, kw_only=True):
+    """The run without its start-up and teardown. Busy and idle time are summed over GPUs."""
+
+    start_ns: int
+    end_ns: int
+    busy_share: float
+    busy_ns: int
+    idle_ns: int
+    gpu_work_ns: int
+    """The summed durations of its GPU work."""
+    startup_ns: int
+    teardown_ns: int
+    kernels: list[Total]
+    sites: list[SiteRow]
+
+
+class CounterRow(Struct):
+    """A metric that was sampled on a GPU. The mean is weighted by time."""
+
+    name: str
+    gpu: str
+    unit: str
+    mean: float
+    max: float
 
 
 class Results(Struct):
@@ -204,6 +275,14 @@ class Results(Struct):
     ranks: list[RankRow] = []
     collectives: list[CollectiveRow] = []
     hangs: list[Hang] = []
+    classes: list[Total] = []
+    counters: list[CounterRow] = []
+    steps: Steps | None = None
+    steady: Steady | None = None
+    tracing_share: float = 0.0
+    """An estimate of how much of the steady state, or else of the run, was idle time that tracing itself caused."""
+    verdict: list[str] = []
+    """What the report comes to, in a few sentences."""
 
     @property
     def busy_share(self) -> float:

@@ -1,5 +1,6 @@
 """The report's tables: by kernel, launch shape, call, copy direction and range."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from streamprof.analysis.hardware import Hardware, occupancy
 from streamprof.analysis.names import range_group
 from streamprof.analysis.results import ApiRow, CopyRow, ErrorRow, KernelRow, RangeRow, Shape, Timing
 from streamprof.analysis.stats import Cut, Durations, Stats
@@ -20,7 +22,7 @@ CUT_SHORT = " (cut short)"
 TINY_BYTES = 4096
 MAX_RANGE_NAMES = 10_000
 
-_MAX_SHAPES_SHOWN = 10
+_MAX_SHAPES, _MAX_SHAPES_SHOWN = 20_000, 10
 MAX_ERRORS = 100
 _DIMS = [f"{field}_{axis}" for field in ("grid", "block") for axis in "xyz"]
 # Codes that are answers, not failures: not ready, and peer access already enabled.
@@ -77,7 +79,9 @@ class Tables:
             "copies": Stats(100, OTHER, ["bytes", "pageable_count", "pageable_ns", "tiny_count", "tiny_ns"]),
             "ranges": Stats(MAX_RANGE_NAMES, OTHER, ["gpu_ns", "kernels"]),
         }
-        self._shapes: Stats[tuple[Any, ...]] = Stats(20_000, (OTHER, *[0] * len(_DIMS)))
+        self._shapes: Stats[tuple[Any, ...]] = Stats(_MAX_SHAPES, (OTHER, *[0] * len(_DIMS)))
+        self._resources: dict[tuple[Any, ...], tuple[int, int]] = {}
+        """The registers and shared bytes of one launch of each shape."""
         self._errors: dict[tuple[str, str], ErrorRow] = {}
 
     def add(self, batch: Batch[Event], cut: Cut | None = None) -> None:
@@ -87,7 +91,9 @@ class Tables:
         if batch.type is Kernel:
             self.stats["kernels"].add(*names, *times, cut=cut)
             codes, rows = distinct_rows([names.codes, *(batch[column] for column in _DIMS)])
-            self._shapes.add(codes, [(names.values[code], *dims) for code, *dims in rows], *times, cut=cut)
+            shapes = [(names.values[code], *dims) for code, *dims in rows]
+            self._shapes.add(codes, shapes, *times, cut=cut)
+            self._add_resources(batch, codes, shapes)
         elif batch.type is ApiCall:
             failed = has_failed(batch)
             self.stats["api"].add(*names, *times, cut=cut, failed=failed)
@@ -111,11 +117,12 @@ class Tables:
                 *range_rows(batch), *times, cut=cut, gpu_ns=batch["gpu_ns"], kernels=batch["kernels"]
             )
 
-    def kernels(self) -> list[KernelRow]:
+    def kernels(self, hardware: Hardware | None = None) -> list[KernelRow]:
         shapes: defaultdict[str, list[Shape]] = defaultdict(list)
         for key, durations in self._shapes.durations().items():
             if len(shapes[key[0]]) < _MAX_SHAPES_SHOWN:
-                shapes[key[0]].append(Shape(grid=key[1:4], block=key[4:], **timing(durations)))
+                filled = hardware and occupancy(hardware, math.prod(key[4:]), *self._resources.get(key, (0, 0)))
+                shapes[key[0]].append(Shape(grid=key[1:4], block=key[4:], occupancy=filled, **timing(durations)))
         return [KernelRow(name, shapes[name], **timing(row)) for name, row in self.stats["kernels"].durations().items()]
 
     def api(self) -> list[ApiRow]:
@@ -141,6 +148,14 @@ class Tables:
     def errors(self) -> list[ErrorRow]:
         """The first to happen first: later errors often follow from it."""
         return sorted((replace(row) for row in self._errors.values()), key=lambda row: row.first_at_ns)
+
+    def _add_resources(self, kernels: Batch[Event], codes: Array, shapes: list[tuple[Any, ...]]) -> None:
+        if len(self._resources) < _MAX_SHAPES and not all(map(self._resources.__contains__, shapes)):
+            rows = np.zeros(len(shapes), np.intp)
+            rows[codes] = np.arange(len(codes))
+            shared = kernels["static_shared_bytes"][rows] + kernels["dynamic_shared_bytes"][rows]
+            sizes = zip(kernels["registers"][rows].tolist(), shared.tolist(), strict=True)
+            self._resources |= zip(shapes, sizes, strict=True)
 
     def _add_errors(self, failed: Batch[Event]) -> None:
         names, errors = failed.texts("name"), failed.texts("error")

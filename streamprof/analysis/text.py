@@ -9,10 +9,12 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamprof.analysis.lines import describe_reason, line_names, most_idle
+from streamprof.analysis.lines import describe_reason, line_names, most_idle, usual_sites, usual_time_ns
 from streamprof.analysis.names import fit, printable
-from streamprof.analysis.results import Cause, Device, Finding, Results, Timing, Total
-from streamprof.analysis.units import describe_coverage, duration, share, size
+from streamprof.analysis.results import Cause, Device, Finding, KernelRow, Results, SiteRow, Timing, Total
+from streamprof.analysis.steps.text import budget_lines
+from streamprof.analysis.units import describe_coverage, duration, quantity, share, size
+from streamprof.analysis.verdict import describe_sites, describe_stake, fix_first
 
 GroupBy = Literal["site", "operator", "stage", "kernel"]
 
@@ -89,43 +91,81 @@ def _device(device: Device, causes: int) -> Iterator[RenderableType]:
 def _finding(finding: Finding, report: Results) -> Iterator[RenderableType]:
     ranks = [device.ranks for device in report.devices if device.gpu == finding.gpu and len(report.devices) > 1]
     where = f", rank {ranks[0][0]}" if ranks and ranks[0] else ""
-    yield Text.assemble(
-        "\n", (printable(finding.title), "bold yellow"), f" ({duration(finding.at_stake_ns)} at stake{where})"
-    )
-    yield Text(printable(f"{finding.evidence} {finding.advice}"))
+    yield Text.assemble("\n", (printable(finding.title), "bold yellow"), f" ({describe_stake(finding, report)}{where})")
+    if finding.sites:
+        yield Text(printable(f"At {describe_sites(finding)}"), "cyan")
+    # The verdict has the first one's advice.
+    yield Text(printable(finding.evidence if finding is report.findings[0] else f"{finding.evidence} {finding.advice}"))
 
 
 def kernel_table(report: Results, rows: int) -> RenderableType:
     total = report.total_ns["kernel"]
-    cells = [(row.name, {"Share": share(row.total_ns, total)} | _times(row)) for row in report.kernels[:rows]]
+    cells = [
+        (row.name, {"Share": share(row.total_ns, total)} | _times(row) | _occupancy(row))
+        for row in report.kernels[:rows]
+    ]
     return NameTable("Kernels", cells, len(report.kernels))
+
+
+def _occupancy(row: KernelRow | None) -> dict[str, str]:
+    """That of the kernel's main shape."""
+    filled = row.shapes[0].occupancy if row and row.shapes else None
+    return {"Occupancy": "-" if filled is None else f"{filled:.0%}"}
+
+
+def steady_kernel_table(report: Results, rows: int) -> RenderableType:
+    if not (steady := report.steady):
+        return kernel_table(report, rows)
+    total, whole_run = sum(row.total_ns for row in steady.kernels), {row.name: row for row in report.kernels}
+    cells = [
+        (
+            row.name,
+            _total(row, total) | {"Mean": duration(row.total_ns / row.count)} | _occupancy(whole_run.get(row.name)),
+        )
+        for row in steady.kernels[:rows]
+    ]
+    return NameTable("Steady kernels", cells, len(steady.kernels))
 
 
 def api_table(report: Results, rows: int) -> RenderableType:
     return NameTable("API calls", [(row.name, _times(row)) for row in report.api[:rows]], len(report.api))
 
 
-def site_table(report: Results, rows: int) -> RenderableType:
-    shown, total = report.sites[:rows], report.gpu_work_ns
+def site_table(report: Results, rows: int, *, steady: bool = False) -> RenderableType:
+    sites = usual_sites(report) if steady else report.sites
     cells = [
         {
             "Idle": duration(row.idle_ns),
             "GPU": duration(row.gpu_ns),
-            "Share": share(row.gpu_ns, total),
+            "Share": share(row.gpu_ns, _gpu_time_ns(report, sites)),
             "Count": f"{row.count:,}",
         }
-        for row in shown
+        for row in sites[:rows]
     ]
-    return NameTable("Lines", list(zip(line_names(shown), cells, strict=True)), len(report.sites), shorten=False)
+    title = "Lines" if sites is report.sites else "Steady lines"
+    return NameTable(title, list(zip(line_names(sites[:rows]), cells, strict=True)), len(sites), shorten=False)
+
+
+def _gpu_time_ns(report: Results, sites: list[SiteRow]) -> int:
+    return report.steady.gpu_work_ns if report.steady and sites is report.steady.sites else report.gpu_work_ns
+
+
+def _total(row: Total, whole_ns: int) -> dict[str, str]:
+    return {"Share": share(row.total_ns, whole_ns), "Total": duration(row.total_ns), "Count": f"{row.count:,}"}
 
 
 def _total_table(title: str, totals: Sequence[Total], report: Results, rows: int) -> RenderableType:
-    whole = report.gpu_work_ns
-    cells = [
-        (row.name, {"Share": share(row.total_ns, whole), "Total": duration(row.total_ns), "Count": f"{row.count:,}"})
-        for row in totals[:rows]
-    ]
+    cells = [(row.name, _total(row, report.gpu_work_ns)) for row in totals[:rows]]
     return NameTable(title, cells, len(totals), shorten=False)
+
+
+def counter_table(report: Results, rows: int) -> RenderableType:
+    gpus = {device.gpu: f"GPU {at}: " * (len(report.devices) > 1) for at, device in enumerate(report.devices)}
+    cells = [
+        (gpus.get(row.gpu, "") + row.name, {"Mean": quantity(row.mean, row.unit), "Max": quantity(row.max, row.unit)})
+        for row in report.counters[: 3 * rows]
+    ]
+    return NameTable("Counters", cells, len(report.counters), shorten=False)
 
 
 def operator_table(report: Results, rows: int) -> RenderableType:
@@ -138,7 +178,7 @@ def stage_table(report: Results, rows: int) -> RenderableType:
 
 def idle_lines(report: Results, count: int) -> list[str]:
     """Names the lines with the most idle time, and their main reasons. It leaves out those under 1% of the time."""
-    traced = sum(device.traced_ns for device in report.devices)
+    traced = usual_time_ns(report)
     worst = most_idle(report, count)
     return [
         printable(
@@ -163,29 +203,33 @@ def render_table(report: Results, by: GroupBy, rows: int) -> RenderableType:
 
 def render_report(report: Results, rows: int = 10) -> RenderableType:
     parts: list[RenderableType] = [Text(note, "bold red") for note in report.notes]
-    if not report.devices:
-        parts.append("There is no GPU work.")
-    for device in report.devices:
-        parts += _device(device, 5 if len(report.devices) <= 8 else 0)
-    if lines := idle_lines(report, 5):
-        parts += [Text("\nIdle time by line", "bold"), *(Text(f"  {line}") for line in lines)]
+    parts += (Text(printable(line), "bold") for line in report.verdict)
     for finding in report.findings:
         parts += _finding(finding, report)
-    if report.devices and not report.findings:
-        parts.append("\nNo findings: no known pattern costs enough time here.")
+    if report.steps:
+        title, *lines = budget_lines(report.steps)
+        parts += [Text(f"\n{printable(title)}", "bold"), *(Text(f"  {line}") for line in lines)]
+    if lines := idle_lines(report, 5):
+        title = "Steady idle time by line" if report.steady else "Idle time by line"
+        parts += [Text(f"\n{title}", "bold"), *(Text(f"  {line}") for line in lines)]
+    whole_run: list[RenderableType] = [Text("\nThe whole run" if report.steady else "", "bold underline")]
+    for device in report.devices:
+        whole_run += _device(device, 5 if len(report.devices) <= 8 else 0)
     copies = [
         (row.name, _times(row, Bytes=size(row.bytes), Rate=f"{size(row.bytes_per_second)}/s")) for row in report.copies
     ]
     ranges = [(row.name, _times(row, GPU=duration(row.gpu_ns))) for row in report.ranges[:rows]]
     return Group(
         *parts,
-        site_table(report, rows),
+        site_table(report, rows, steady=True),
+        steady_kernel_table(report, rows),
+        *whole_run,
         stage_table(report, rows),
         operator_table(report, rows),
-        kernel_table(report, rows),
         api_table(report, rows),
         NameTable("Copies and memsets", copies, len(copies)),
         NameTable("Ranges", ranges, len(report.ranges)),
+        counter_table(report, rows),
     )
 
 
@@ -210,17 +254,20 @@ def brief(report: Results) -> Iterator[str]:
     """The few lines that `run` ends with."""
     if report.coverage < 1:
         yield describe_coverage(report.coverage)
-    yield from map(device_line, report.devices[:8])
-    top = report.kernels[:3]
+    if report.steady:
+        yield report.verdict[0]
+    else:
+        yield from map(device_line, report.devices[:8])
+    kernels: Sequence[Total | KernelRow] = (report.steady or report).kernels
+    total_ns, top = sum(row.total_ns for row in kernels), kernels[:3]
     for row, name in zip(top, fit([printable(row.name) for row in top], 60), strict=True):
-        part = share(row.total_ns, report.total_ns["kernel"])
-        yield f"{part:>6} {duration(row.total_ns):>8} {row.count:>9,} x {name}"
-    if report.sites and (busiest := max(report.sites, key=lambda row: row.gpu_ns)).gpu_ns:
-        part = share(busiest.gpu_ns, report.gpu_work_ns)
+        yield f"{share(row.total_ns, total_ns):>6} {duration(row.total_ns):>8} {row.count:>9,} x {name}"
+    if (sites := usual_sites(report)) and (busiest := max(sites, key=lambda row: row.gpu_ns)).gpu_ns:
+        part = share(busiest.gpu_ns, _gpu_time_ns(report, sites))
         yield printable(f"GPU  {duration(busiest.gpu_ns):>8} {part:>6}  at {line_names([busiest])[0]}")
     yield from idle_lines(report, 1)
-    for finding in report.findings[:1]:
-        yield f"{finding.title} ({duration(finding.at_stake_ns)} at stake)"
+    if report.findings:
+        yield printable(fix_first(report))
 
 
 def as_plain_text(renderable: RenderableType, width: int = 120) -> str:

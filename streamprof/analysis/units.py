@@ -50,6 +50,13 @@ def size(count: float) -> str:
     return _scaled(count, ("B", "kB", "MB", "GB", "TB"))
 
 
+def quantity(value: float, unit: str) -> str:
+    """Shows a sampled value. Other units are text from the source, which a table of numbers has no place for."""
+    if unit in ("bytes", "bytes/s"):
+        return size(value) + unit.removeprefix("bytes")
+    return f"{value:,.4g} {unit if unit.isprintable() and '[' not in unit else ''}".strip()
+
+
 def share(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else "-"
 

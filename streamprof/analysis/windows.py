@@ -24,9 +24,9 @@ class _Held(NamedTuple):
 class _WindowAnalysis(Analysis):
     def explain_edges(self, gpu: str, idle_since: int, next_work: Batch[Event] | None) -> None:
         """Says when the gap at the window's start began, and what work ends the gap at its end. Neither is counted."""
-        self._idle.begin(gpu, idle_since)
+        self._time.begin(gpu, idle_since)
         if next_work:
-            self._idle.add(next_work)
+            self._time.add(next_work)
 
 
 class Windows:
@@ -148,7 +148,7 @@ class Windows:
         since = self.next_start or 0
         until = self.next_start = since + self._length
         self._closed_any = True
-        analysis = _WindowAnalysis((since, until), brief=self._brief, flame_graphs=False)
+        analysis = _WindowAnalysis((since, until), brief=self._brief, flame_graphs=False, steps=False)
         if self._processes:
             analysis.add(Batch.of(list(self._processes.values())))
         self._add_pauses_and_losses(analysis, since, until, final)

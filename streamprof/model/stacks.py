@@ -29,8 +29,11 @@ REASONS = {
     "sync": "synchronizing",
     "cuda_call": "inside a CUDA call",
     "queued": "launched, and not yet started",
+    "host": "in the host's own code",
+    "tracing": "tracing's own cost",
+    "unknown": "not seen",
 }
-"""Why a line left a GPU idle, in words. The last three come from calls and launches, and the others from samples."""
+"""Why a GPU was idle, in words. Those up to "python" come from samples. A line never has one of the last three."""
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _STANDARD_LIBRARY = re.compile(r".*/lib(?:64)?/python3\.\d+t?/")
@@ -58,7 +61,10 @@ _REASON_FILES = {
     ),
     "dataloader": re.compile(r"(?:^|/)torch/utils/data/dataloader\.py$"),
     "import": re.compile(r"^<frozen importlib\._bootstrap"),
-    "io": re.compile(r"(?:^|/)(?:torch/serialization\.py$|torch/distributed/checkpoint/|safetensors/)"),
+    "io": re.compile(
+        r"(?:^|/)(?:torch/serialization\.py$|torch/distributed/checkpoint/|safetensors/|torch/utils/tensorboard/"
+        r"|python3\.\d+/logging/__init__\.py$|wandb/sdk/wandb_run\.py$)"
+    ),
 }
 _STAGES = {
     "forward": re.compile(r"(?:^|/)torch/nn/modules/module\.py:_call_impl$"),
@@ -164,6 +170,11 @@ def reason_of(stack: Stack, state: str) -> str:
     if state in ("gc", "gil"):
         return state
     return next(filter(None, (_reason_marked(frame.file) for frame in stack)), state or "python")
+
+
+def is_autotuner(file: str) -> bool:
+    """Whether the kernels that are launched under a frame in this file are a compiler's, and not the job's."""
+    return _reason_marked(file) == "compile"
 
 
 def is_loading_data(text: str) -> bool:

@@ -1,7 +1,7 @@
 // Generated from streamprof/net/dashboard by `python web/generate_protocol.py`. Do not edit it.
 // Times are nanoseconds from the stream's origin.
 
-export const REASONS = {"dataloader": "waiting for a DataLoader", "gc": "collecting garbage", "compile": "compiling", "import": "importing", "io": "saving or other I/O", "sleep": "sleeping", "gil": "waiting for the GIL", "wait": "waiting for a lock or another process", "python": "running Python", "sync": "synchronizing", "cuda_call": "inside a CUDA call", "queued": "launched, and not yet started"};
+export const REASONS = {"dataloader": "waiting for a DataLoader", "gc": "collecting garbage", "compile": "compiling", "import": "importing", "io": "saving or other I/O", "sleep": "sleeping", "gil": "waiting for the GIL", "wait": "waiting for a lock or another process", "python": "running Python", "sync": "synchronizing", "cuda_call": "inside a CUDA call", "queued": "launched, and not yet started", "host": "in the host's own code", "tracing": "tracing's own cost", "unknown": "not seen"};
 export const MAX_GPUS_PER_FINDING = 3;
 export const MAX_GAPS = 10;
 export const MAX_ERRORS = 100;
@@ -271,6 +271,8 @@ export interface Finding {
   gpu: string;
   /** The lines to change, the likeliest first. */
   sites: string[];
+  /** The time at stake as a share of the steady state, and so of the mean step, or else of the whole run. */
+  share: number;
 }
 
 export interface FlameGraph {
@@ -469,6 +471,10 @@ export interface Row extends Timing {
 export interface Shape extends Timing {
   grid: [number, number, number];
   block: [number, number, number];
+  /**
+   * The share of a multiprocessor's warps that such blocks can fill. It is None on a GPU that is not known.
+   */
+  occupancy: number | null;
 }
 
 export interface Snapshot {

@@ -1,36 +1,51 @@
-"""The host leaves the GPU idle for gaps of about the same length, again and again."""
+"""The launching thread does something else for a long time, which no other rule explains."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
-from streamprof.analysis.findings.evidence import Evidence, GpuEvidence
-from streamprof.analysis.findings.sync_after_launch import idle_after_syncs_ns
-from streamprof.analysis.lines import describe_reason, line_names, most_idle
+from streamprof.analysis.findings.evidence import Evidence, GpuEvidence, Idle, top_sites, total_ns
+from streamprof.analysis.findings.stalls import describe_gaps, surroundings
 from streamprof.analysis.results import Finding
-from streamprof.analysis.units import duration
+
+_OVERLAP = (
+    "Make that work cheaper, or do it while the GPU is busy: launch the next work first, or move it to another process."
+)
+_WORDS = {
+    "python": ("The GPU waits while the host runs Python", _OVERLAP),
+    "sleep": ("The GPU waits while the host sleeps", "Remove the sleep, or launch the next work before it."),
+    "wait": (
+        "The GPU waits while the host waits for a lock or another process",
+        "Find what it waits for. If that is the next request, the GPU has time to spare.",
+    ),
+    "cuda_call": (
+        "The GPU waits while the host is inside a slow CUDA call",
+        "Make that call once, before the loop. Allocating pinned memory and building graphs are slow.",
+    ),
+    "host": (
+        "The GPU waits while the host is in its own code",
+        f"{_OVERLAP} Garbage collection and checkpoints look like this too. Record with host samples to see the line.",
+    ),
+}
 
 
-def _cause(gpu: GpuEvidence) -> str:
-    host = next((cause for cause in gpu.device.idle_causes if cause.cause in ("call", "range", "host")), None)
-    return f"inside {host.name}" if host and host.name else "in its own code, outside any range"
+def _group(idle: Idle) -> tuple[str, str]:
+    """Gaps with lines are grouped by their reason, and the others by what surrounds them."""
+    reason = idle.reason if idle.reason in _WORDS else "cuda_call"
+    return reason, "" if idle.site else surroundings(idle)
 
 
-def host_stalls(evidence: Evidence) -> Iterator[Finding]:
-    for gpu in evidence.gpus:
-        # Only lengths that recur count, so the irregular gaps of start-up do not.
-        recurring = {power: count for power, count in gpu.gaps.long_gaps.items() if count >= 8}
-        stake = sum(gpu.gaps.long_gaps_ns[power] for power in recurring)
-        # Stalls that follow a synchronization are the same gaps, and the finding about those says more.
-        if recurring and stake >= 0.15 * gpu.device.traced_ns and idle_after_syncs_ns(evidence, gpu) < 0.8 * stake:
-            gaps = sum(recurring.values())
-            # A line's idle time is summed over GPUs, so with several it may be another GPU's.
-            lines = most_idle(evidence.results, 1) if len(evidence.gpus) == 1 else []
-            place = f"at {line_names(lines)[0]}, {describe_reason(lines[0].idle_reasons[0])}" if lines else _cause(gpu)
+def _is_in(group: tuple[str, str], idle: Idle) -> bool:
+    return idle.is_long and _group(idle) == group
+
+
+def host_stalls(evidence: Evidence, gpu: GpuEvidence) -> Iterator[Finding]:
+    times = Counter[tuple[str, str]]()
+    for one in gpu.idle:
+        times[_group(one)] += one.total_ns * one.is_long
+    for group, _ in times.most_common(3):
+        if idle := gpu.take_idle(partial(_is_in, group)):
+            title, advice = _WORDS[group[0]]
             yield gpu.finding(
-                "host_stalls",
-                "The host leaves the GPU waiting, again and again",
-                stake,
-                f"{gaps:,} gaps last about {duration(stake / gaps)} each. The host spends the most idle time {place}.",
-                "Overlap that work with the GPU's: prefetch input, and move logging off the launching thread."
-                + ("" if lines else " Add ranges to narrow it down."),
-                "long",
+                "host_stalls", title, total_ns(idle), describe_gaps(gpu, idle), advice, top_sites(idle), idle
             )

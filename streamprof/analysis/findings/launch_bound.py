@@ -2,24 +2,33 @@
 
 from collections.abc import Iterator
 
-from streamprof.analysis.findings.evidence import MIN_REPEATS, Evidence
+from streamprof.analysis.findings.evidence import Evidence, GpuEvidence, top_sites, total_ns
+from streamprof.analysis.pieces import SHORT, Activity
 from streamprof.analysis.results import Finding
-from streamprof.analysis.tables import whole_ns
 from streamprof.analysis.units import duration
 
 
-def launch_bound(evidence: Evidence) -> Iterator[Finding]:
-    results = evidence.results
-    for gpu in evidence.gpus:
-        idle_ns, gaps = gpu.gaps.short_ns, gpu.gaps.short_count
-        if gaps >= 5 * MIN_REPEATS and idle_ns >= 0.2 * gpu.working_ns:
-            mean = sum(map(whole_ns, results.kernels)) / max(results.counts["kernel"], 1)
-            yield gpu.finding(
-                "launch_bound",
-                "The GPU finishes kernels faster than the host launches them",
-                idle_ns,
-                f"It waited {gaps:,} times for the next launch, {duration(idle_ns / gaps)} each, "
-                f"between kernels that average {duration(mean)}.",
-                "Replay the step as a CUDA graph, fuse small kernels (torch.compile), or use larger batches.",
-                "short",
-            )
+def launch_bound(evidence: Evidence, gpu: GpuEvidence) -> Iterator[Finding]:
+    short_ns = total_ns(one for one in gpu.idle if not one.is_long and one.activity != Activity.UNKNOWN)
+    if not (gaps := gpu.account.gaps[SHORT]) or short_ns <= gpu.start_delays_ns:
+        return
+    idle = gpu.take_idle(
+        lambda one: not one.is_long and one.activity != Activity.UNKNOWN, short_ns - gpu.start_delays_ns
+    )
+    mean_ns = sum(work.time.total_ns for work in gpu.kernels) / max(sum(work.time.launches for work in gpu.kernels), 1)
+    yield gpu.finding(
+        "launch_bound",
+        "The GPU finishes kernels faster than the host launches them",
+        total_ns(idle),
+        f"It waits for the next launch {evidence.how_often(gaps, 'times')}, "
+        f"between kernels that average {duration(mean_ns)}.",
+        evidence.advice(
+            "Replay the step as a CUDA graph, fuse small kernels, or give each launch more work.",
+            pytorch='Use torch.compile(mode="reduce-overhead") or a CUDA graph, or larger batches. '
+            'For generate(), also pass cache_implementation="static".',
+            jax="Put the whole step under one jax.jit, and loops inside it with jax.lax.scan.",
+            cupy="Join small operations with cupy.fuse or an ElementwiseKernel, or capture the step as a graph.",
+        ),
+        top_sites(idle),
+        idle,
+    )

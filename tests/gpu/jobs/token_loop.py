@@ -1,8 +1,11 @@
-"""Greedy decoding with Transformers, one token at a time. The host cannot launch as fast as the GPU works."""
+"""Greedy decoding with Transformers, one token at a time. cuDNN compiles its attention for each new length."""
+
+import sys
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
+torch.backends.cuda.enable_cudnn_sdp("mended" not in sys.argv)
 with torch.device("cuda"):
     config = LlamaConfig(hidden_size=1024, intermediate_size=4096, num_hidden_layers=8, num_attention_heads=8)
     model = LlamaForCausalLM(config).bfloat16().eval()

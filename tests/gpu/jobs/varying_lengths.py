@@ -6,6 +6,7 @@ import sys
 import torch
 
 random.seed(0)
+torch.backends.cuda.enable_cudnn_sdp(False)
 layer = torch.nn.TransformerEncoderLayer(1024, 16, 4096, 0, batch_first=True)
 model = torch.nn.Sequential(torch.nn.Embedding(1000, 1024), torch.nn.TransformerEncoder(layer, 4)).cuda().bfloat16()
 optimizer = torch.optim.AdamW(model.parameters(), fused=True)

@@ -1,0 +1,1 @@
+"""Steps: the unit that a job repeats, found from its launches."""

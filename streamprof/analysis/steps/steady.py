@@ -1,0 +1,120 @@
+"""Divides a run into its start-up, its steady state and the rest, by the steps of one process."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from streamprof.analysis.account import Account
+from streamprof.analysis.backlog import Backlog, Columns, pids_of
+from streamprof.analysis.idle import touching
+from streamprof.analysis.stats import Stats
+from streamprof.analysis.steps import budgets
+from streamprof.analysis.steps.budgets import Budgets
+from streamprof.analysis.steps.finder import StepFinder
+from streamprof.analysis.steps.launches import Symbols
+from streamprof.analysis.steps.tracking import Turns
+from streamprof.model.columns import Array
+
+Accounts = defaultdict[int, Account]
+"""One for each GPU."""
+
+_NO_PROCESS = -2
+_NEVER = np.iinfo(np.int64).max
+_RECENT_STEPS = 512
+
+
+def _move(later: Accounts, earlier: Accounts) -> None:
+    for gpu, account in later.items():
+        earlier[gpu].update(account)
+    later.clear()
+
+
+class SteadyState:
+    """Time goes to `rest` until a later step shows that it was steady. If another loop takes over, all was start-up."""
+
+    def __init__(self) -> None:
+        self.finder = StepFinder()
+        self.start_up: Accounts = defaultdict(Account)
+        self.steady: Accounts = defaultdict(Account)
+        self.rest: Accounts = defaultdict(Account)
+        self.pid = _NO_PROCESS
+        """The process whose steps count."""
+        self.gpu = -1
+        self.span: tuple[int, int] | None = None
+        self.budgets = Budgets()
+        self.durations = Stats(1, "")
+        self.other_phases_ns = 0
+        self.edges: dict[int, Array] = {}
+        """For each process, the edges of its latest steps."""
+        self._accounted_until = 0
+
+    def advance(
+        self, work: Columns, backlog: Backlog, symbols: Symbols, ranks: Mapping[int, int], *, final: bool
+    ) -> None:
+        """Finds the steps in the next work, whose time must then be added to `accounts` and `budgets`."""
+        found = self.finder.add(work, backlog, symbols, final=final)
+        self._keep_edges(found)
+        leader = self._leader(ranks)
+        turns = found.get(leader, Turns.none())
+        if len(turns.end) and (leader != self.pid or turns.is_new):
+            self._restart(leader, work)
+        self._add_turns(turns if leader == self.pid else Turns.none(), backlog)
+        self._accounted_until = max(self._accounted_until, int(work["start"].max(initial=0)))
+
+    def accounts(self, gpu: int) -> Iterator[tuple[Account, int, int]]:
+        """Yields a GPU's accounts, each with the span of time that it takes."""
+        if self.span:
+            yield self.start_up[gpu], 0, self.span[0]
+            yield self.steady[gpu], *self.span
+        yield self.rest[gpu], self.span[1] if self.span else 0, _NEVER
+
+    def whole(self, gpu: int) -> Account:
+        total = Account()
+        for accounts in (self.start_up, self.steady, self.rest):
+            total.update(accounts[gpu])
+        return total
+
+    def _keep_edges(self, found: dict[int, Turns]) -> None:
+        for pid, turns in found.items():
+            if len(turns.end):
+                earlier = turns.start[:1] if turns.is_new or pid not in self.edges else self.edges[pid]
+                self.edges[pid] = np.append(earlier, turns.end[turns.is_step])[-_RECENT_STEPS - 1 :]
+        self.edges = {pid: edges for pid, edges in self.edges.items() if pid in self.finder.trackers}
+
+    def _leader(self, ranks: Mapping[int, int]) -> int:
+        """Of the processes that have spent about the longest in steps, it is the one with the lowest rank."""
+        covered = {pid: tracker.covered_ns for pid, tracker in self.finder.trackers.items() if tracker.count}
+        near = [pid for pid, time_ns in covered.items() if 3 * time_ns >= max(covered.values())]
+        return (
+            self.pid
+            if self.pid in near
+            else min(near, key=lambda pid: (ranks.get(pid, _NEVER), pid), default=_NO_PROCESS)
+        )
+
+    def _restart(self, pid: int, work: Columns) -> None:
+        _move(self.steady, self.start_up)
+        self.pid, self.span, self.budgets, self.durations, self.other_phases_ns = pid, None, Budgets(), Stats(1, ""), 0
+        if (own := pids_of(work) == pid).any():
+            self.gpu = int(np.bincount(work["gpu"][own], (work["end"] - work["start"] + 1)[own]).argmax())
+
+    def _add_turns(self, turns: Turns, backlog: Backlog) -> None:
+        phases = np.where(turns.is_step, budgets.STEADY, budgets.OTHER_PHASE)
+        for table in ("pause", "lost"):
+            phases[touching({"start": turns.start, "end": turns.end}, backlog.table(table))] = budgets.PARTLY_TRACED
+        first = 0
+        if self.span is None:
+            # Time that is already in the accounts cannot be divided any more.
+            early = int(np.searchsorted(turns.start, self._accounted_until))
+            turns, phases = turns.after(early), phases[early:]
+            first = turns.warm_up
+            phases[:first] = budgets.WARM_UP
+        self.budgets.begin(turns, phases)
+        if len(turns.end) <= first:
+            return
+        _move(self.rest, self.steady if self.span else self.start_up)
+        self.span = self.span[0] if self.span else int(turns.start[first]), int(turns.end[-1])
+        lengths, steady = turns.end - turns.start, phases == budgets.STEADY
+        self.other_phases_ns += int(lengths[phases == budgets.OTHER_PHASE].sum())
+        if steady.any():
+            self.durations.add(np.zeros(steady.sum(), np.intp), [""], turns.start[steady], lengths[steady])

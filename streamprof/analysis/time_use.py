@@ -1,0 +1,142 @@
+"""Works out where each GPU's time went: into which steps, which work, and which reasons for being idle.
+
+Events wait in a backlog, and its older half is analysed whenever it is full. A report analyses the rest on a copy.
+"""
+
+import copy
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamprof.analysis.backlog import Backlog, Columns, pids_of, rows_of
+from streamprof.analysis.classes import CLASSES, class_of
+from streamprof.analysis.idle import GapExplainer, GapStatistics, activities_of
+from streamprof.analysis.pieces import Activity, BusyPieces, Stalls
+from streamprof.analysis.steps.budgets import STAGES
+from streamprof.analysis.steps.launches import Symbols
+from streamprof.analysis.steps.steady import SteadyState
+from streamprof.analysis.work_keys import WorkKeys
+from streamprof.model.batch import Batch, events_of
+from streamprof.model.columns import Array, distinct_rows
+from streamprof.model.events import Event, Process, Range, Trait
+
+_MAX_HELD_EVENTS = 400_000
+_MAX_RANKS = 16_384
+
+
+@dataclass
+class TimeUse:
+    """What has been worked out so far. GPUs are known by their codes in the backlog."""
+
+    gaps: defaultdict[int, GapStatistics] = field(default_factory=lambda: defaultdict(GapStatistics))
+    run: SteadyState = field(default_factory=SteadyState)
+    calls_until: int = 0
+
+
+class TimeAnalysis:
+    def __init__(self, keys: WorkKeys, span: tuple[int, int] | None, *, steps: bool) -> None:
+        self.backlog = Backlog(keys)
+        self.stalls = Stalls()
+        self.ranks: dict[int, int] = {}
+        self.late = 0
+        self._span = span
+        self._symbols = Symbols(keys) if steps else None
+        self._use = TimeUse()
+        self._analysed_until = 0
+        self._traits = np.zeros((2, 0), np.int64)
+        """Each key's stage and class."""
+
+    def add(self, batch: Batch[Event], keys: Array | None = None) -> None:
+        """Adds events, which must be timed. For GPU work, `keys` may give what `WorkKeys.of` would."""
+        if batch.has(Trait.GPU_WORK):
+            self.late += int((batch["start_ns"] < self._analysed_until).sum())
+        elif batch.type is Range and self._symbols:
+            self._use.run.finder.add_ranges(batch)
+        self.backlog.add(batch, keys)
+        if self.backlog.count > _MAX_HELD_EVENTS:
+            self._analyse_oldest_half()
+
+    def add_processes(self, batch: Batch[Event]) -> None:
+        if len(self.ranks) < _MAX_RANKS:
+            self.ranks |= {process.pid: process.rank for process in events_of(Process, [batch]) if process.rank >= 0}
+
+    def begin(self, gpu: str, latest_end: int) -> None:
+        """Says when the GPU's work before the span ended, so that the gap from there to its next work has a cause."""
+        result = self._use.gaps[self.backlog.gpus.setdefault(gpu, len(self.backlog.gpus))]
+        result.latest_end = max(latest_end, result.latest_end or 0)
+
+    def results(self) -> TimeUse:
+        use = copy.deepcopy(self._use)
+        self._analyse(self.backlog.table("work"), use, np.iinfo(np.int64).max, final=True)
+        return use
+
+    def _analyse_oldest_half(self) -> None:
+        ends = self.backlog.ends()
+        until = int(np.partition(ends, len(ends) // 2)[len(ends) // 2])
+        self._analyse(self.backlog.work_until(until), self._use, until, final=False)
+        self._analysed_until = max(self._analysed_until, until)
+        # A gap that is still open needs the host's events from its start, but a GPU may stay idle for ever, so
+        # there is a limit on how many are kept for it.
+        open_since = min((gpu.latest_end for gpu in self._use.gaps.values() if gpu.latest_end), default=until)
+        if (ends > open_since).sum() > len(ends) * 3 // 4:
+            open_since = until
+        self.backlog.drop(until, min(open_since, until))
+
+    def _analyse(self, work: Columns, use: TimeUse, until: int, *, final: bool) -> None:
+        if self._symbols:
+            inside = (
+                rows_of(work, (work["start"] >= self._span[0]) & (work["end"] <= self._span[1])) if self._span else work
+            )
+            use.run.advance(inside, self.backlog, self._symbols, self.ranks, final=final)
+        explainer, calls = GapExplainer(self.backlog, self.stalls, self._span), self._new_calls(use, until)
+        for (gpu,) in distinct_rows([work["gpu"]])[1]:
+            rows = np.flatnonzero(work["gpu"] == gpu)
+            # Of work that starts together, the first launched is what the GPU waited for.
+            own = rows_of(work, rows[np.lexsort((work["launch"][rows], work["start"][rows]))])
+            self._add_gpu(gpu, own, use, explainer)
+            own_calls = np.isin(pids_of(calls), distinct_rows([pids_of(own)])[1])
+            for account, since, end in use.run.accounts(gpu):
+                account.add_calls(rows_of(calls, own_calls & (calls["end"] >= since) & (calls["end"] < end)))
+        if self._symbols:
+            use.run.budgets.end()
+
+    def _new_calls(self, use: TimeUse, until: int) -> Columns:
+        """Returns the calls that can hold the host up, and that have not been counted."""
+        calls, (first, last) = self.backlog.table("call"), self._span or (0, until)
+        activity = activities_of(list(self.backlog.labels))[calls["label"]]
+        new = (calls["end"] > max(use.calls_until, first)) & (calls["end"] <= min(until, last))
+        use.calls_until = max(use.calls_until, until)
+        return rows_of(calls | {"activity": activity}, new & (activity != Activity.OTHER_CALL))
+
+    def _add_gpu(self, gpu: int, work: Columns, use: TimeUse, explainer: GapExplainer) -> None:
+        result, run, (stages, classes) = use.gaps[gpu], use.run, self._key_traits()
+        first = int(work["start"][0]) if result.latest_end is None else result.latest_end
+        busy_until = np.maximum.accumulate(np.append(first, work["end"]))
+        result.latest_end = int(busy_until[-1])
+        busy = self._busy(work, busy_until)
+        for account, since, until in run.accounts(gpu):
+            if len((part := busy.within(since, until)).key):
+                account.add_work(part, classes == CLASSES.index("elementwise"))
+        if gpu == run.gpu:
+            computing = busy
+            if (communicates := (classes == CLASSES.index("communication")).take(work["key"])).any():
+                others = rows_of(work, ~communicates)
+                computing = self._busy(others, np.maximum.accumulate(np.append(first, others["end"])))
+            run.budgets.add_work(busy, computing, stages, classes)
+        for gaps in explainer.explain(work, busy_until[:-1], result):
+            for account, since, until in run.accounts(gpu):
+                account.add_gaps(gaps, since, until)
+            for pieces in gaps.pieces if gpu == run.gpu else ():
+                run.budgets.add_idle(pieces, self.backlog.keys.places, self.stalls)
+
+    def _busy(self, work: Columns, busy_until: Array) -> BusyPieces:
+        starts = np.maximum(work["start"], busy_until[:-1])
+        busy = BusyPieces(starts, busy_until[1:], work["key"], work["end"] - work["start"], work["in_graph"])
+        return busy.within(*self._span) if self._span else busy
+
+    def _key_traits(self) -> Array:
+        if new := self.backlog.keys.all[self._traits.shape[1] :]:
+            stages = [STAGES.index(key.stage if key.stage in STAGES else "other") for key in new]
+            self._traits = np.hstack([self._traits, [stages, [CLASSES.index(class_of(*key[:2])) for key in new]]])
+        return self._traits
