@@ -1,9 +1,9 @@
 """What `--budget 1%` costs over a minute of each workload, and how true its kernels' shares are.
 
-    python tests/benchmarks/budget.py [--standin]
+    python tests/benchmarks/budget.py [--workloads storm,train] [--standin]
 
 A shared host drifts by more than the effect, so the mean of all steps is compared with that of the steps between
-windows, in the same minute. What detaching leaves behind is the best of those over the best before CUPTI was loaded.
+windows, in the same minute. What detaching leaves behind is their median over the median before CUPTI was loaded.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import numpy as np
-from jobs import NAMES, dormant
+from jobs import launched, parser_for
 
 SECONDS = 60
 # Detaching comes after a pause has begun, and attaching before it has ended.
@@ -28,13 +28,14 @@ class Turns:
         self._started, self._lock = asyncio.Barrier(jobs), asyncio.Lock()
 
     async def run(self, name, seconds, **options):
-        """The best untraced step, the times of each traced one, the report and the pauses."""
+        """The median untraced step, the times of each traced one, the report and the pauses."""
         with tempfile.NamedTemporaryFile(suffix=".npy") as log:
-            async with AsyncExitStack() as turn, dormant(**options) as job:
-                await job.call("workloads.describe")
+            async with AsyncExitStack() as turn, launched(paused=True, **options) as job:
+                await job.call("build", name)
                 await self._started.wait()
                 await turn.enter_async_context(self._lock)
-                untraced = await job.call("best", name, 1)
+                await job.call("warm_up", name)
+                untraced = await job.call("median", name, 1, 1)
                 await job.profiler.resume()
                 analyzer, pauses = job.profiler.analyze(), job.profiler.events("pause")
                 await job.call("log", name, seconds, log.name)
@@ -53,16 +54,16 @@ async def measure(name, turns):
         resting |= (times[:, 0] > pause.start_ns + MARGIN_NS) & (times[:, 1] < pause.end_ns - MARGIN_NS)
     cells = ["always traced"] * 2
     if resting.any():
-        cells = [f"{steps.mean() / steps[resting].mean():.3f}", f"{steps[resting].min() / untraced:.3f}"]
+        cells = [f"{steps.mean() / steps[resting].mean():.3f}", f"{np.median(steps[resting]) / untraced:.3f}"]
     error = max(abs(share - shares(report).get(kernel, 0)) for kernel, share in list(full.items())[:10])
     print(f"| {name} |", " | ".join([*cells, f"{report.coverage:.1%}", f"{error:.1f}"]), "|", flush=True)
 
 
-async def main():
+async def main(names):
     print("| | Slowdown | Left by detaching | Coverage | Worst error in the top ten's shares, points |")
-    turns = Turns(2 * len(NAMES))
-    await asyncio.gather(*(measure(name, turns) for name in NAMES))
+    turns = Turns(2 * len(names))
+    await asyncio.gather(*(measure(name, turns) for name in names))
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(parser_for(__doc__).parse_args().workloads))

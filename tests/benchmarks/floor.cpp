@@ -47,7 +47,7 @@ void CUPTIAPI on_complete(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t w
 
 }  // namespace
 
-// Returns other than 0 if CUPTI refused. With an interval of 0, it never flushes.
+// Returns other than 0 if CUPTI refused.
 extern "C" int floor_start(int flush_interval_ms) {
   int failed = cuptiSubscribe(&subscriber, on_call, nullptr);
   for (auto attribute : {CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER}) {
@@ -57,7 +57,7 @@ extern "C" int floor_start(int flush_interval_ms) {
   }
   failed |= cuptiActivityRegisterCallbacks(on_request, on_complete);
   for (auto kind : kKinds) failed |= cuptiActivityEnable(kind);
-  flushing = flush_interval_ms > 0;
+  flushing = true;
   flusher = std::thread([=] {
     for (; flushing; cuptiActivityFlushAll(0)) std::this_thread::sleep_for(std::chrono::milliseconds(flush_interval_ms));
   });

@@ -2,13 +2,14 @@
 
     python tests/benchmarks/kinds.py
 
-Prints each workload's best step as a ratio to its best before tracing began, in the same process on one pinned core.
+Prints each workload's median step as a ratio to its median before tracing began, in the same process on one pinned core.
 Each choice has a process of its own, because some kinds leave CUPTI slower after they are turned off.
 """
 
 import asyncio
 import multiprocessing
 import os
+import statistics
 import timeit
 
 import torch
@@ -38,7 +39,7 @@ def empty_range():
         pass
 
 
-def best_times(steps):
+def median_times(steps):
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     times = {name: [] for name in steps}
@@ -46,20 +47,20 @@ def best_times(steps):
         for name, step in steps.items():
             while sum(times[name]) < SECONDS_A_TURN * turn:
                 times[name].append(timeit.timeit(step, number=1))
-    range_ns = min(timeit.repeat(empty_range, number=100, repeat=20)) * 1e7
+    range_ns = statistics.median(timeit.repeat(empty_range, number=100, repeat=20)) * 1e7
     os.sched_setaffinity(0, cores)
-    return {name: min(seconds) for name, seconds in times.items()}, range_ns
+    return {name: statistics.median(seconds) for name, seconds in times.items()}, range_ns
 
 
 def measure(title):
     async def traced(**options):
         async with streamprof.profile(**options):
-            return best_times(steps)
+            return median_times(steps)
 
     steps = {name: make() for name, make in WORKLOADS.items()}
     for step in steps.values():
         step()
-    (before, idle_range), (after, traced_range) = best_times(steps), asyncio.run(traced(**CHOICES[title]))
+    (before, idle_range), (after, traced_range) = median_times(steps), asyncio.run(traced(**CHOICES[title]))
     print(f"| {title} |", " | ".join(f"{after[name] / before[name]:.2f}" for name in steps), "|", flush=True)
     if title == "the defaults":
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; untraced steps in seconds: {before}")

@@ -1,10 +1,11 @@
 """What streamprof costs while it is off: dormant, after a pause, and after a pause that detaches.
 
-    python tests/benchmarks/off.py [--standin]
+    python tests/benchmarks/off.py [--workloads storm,train] [--standin]
 
-A slowdown is a process's best step over its own best before tracing, since processes differ by more than is being
-measured. The host drifts meanwhile, so unprofiled processes take turns beside them. Each row has several processes,
-and gives their median, least and most.
+A slowdown is a process's median step over its own before tracing, since processes differ by more than is being
+measured. The host drifts meanwhile, so both are relative to the unprofiled processes in the same round. Each row has
+several processes, and gives their median, least and most. A card cannot hold that many copies of the language models,
+so those are left out by default.
 """
 
 import asyncio
@@ -14,25 +15,27 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import numpy as np
-from jobs import NAMES, ON_STANDIN
-from turns import Peer, Streamprof, rounds, running, table
+from jobs import ON_STANDIN, parser_for
+from turns import TURNS, Streamprof, Tool, heading, ratio, row, running, take_turns
 
 COPIES = range(2 if ON_STANDIN else 5)
 TRACED = {"after a pause": {}, "after detaching": {"detach": True}}
 
 
-class Dormant:
-    """Takes its turns in a peer's process."""
+class Dormant(Tool):
+    """Takes its turns in an unprofiled job's process."""
 
-    def __init__(self, peer):
-        self._peer = peer
+    def __init__(self, unprofiled):
+        super().__init__()
+        self.title, self.job, self.workloads = "dormant", unprofiled.job, unprofiled.workloads
 
-    async def turn(self, name, seconds):
-        return await self._peer.job.call("best_while_dormant", name, seconds)
+    async def turn(self, name):
+        return await self.job.call("median_while_dormant", name, TURNS[name][0])
 
 
-def bests(turns, title, name):
-    return np.array([min(turns[(title, copy), name]) for copy in COPIES])
+def over_unprofiled(turns, title):
+    unprofiled = np.median([turns["unprofiled", copy] for copy in COPIES], axis=0)
+    return np.array([ratio(turns[title, copy], unprofiled) for copy in COPIES])
 
 
 def spread(ratios):
@@ -41,37 +44,30 @@ def spread(ratios):
 
 async def trace_and_stop(tool):
     await tool.start()
-    for name in NAMES:
-        await tool.turn(name, 0.2)
+    for name in tool.workloads:
+        await tool.turn(name)
     await tool.stop()
 
 
-async def main(folder):
-    tools, with_dormant = {}, {}
-    for copy in COPIES:
-        tools["unprofiled", copy] = Peer()
-        tools |= {(title, copy): Streamprof(**options) for title, options in TRACED.items()}
-        # Next to the turn that it is compared with, since a GPU may slow down in the course of a round.
-        with_dormant |= {("dormant", copy): Dormant(tools["unprofiled", copy])} | tools
-    async with running(tools, folder):
-        before = await rounds(with_dormant)
-        for title in TRACED:
-            for copy in COPIES:
-                await trace_and_stop(tools[title, copy])
-        after = await rounds(tools)
+async def main(names, folder):
+    tools = {("unprofiled", copy): Tool() for copy in COPIES}
+    traced = {(title, copy): Streamprof(**options) for title, options in TRACED.items() for copy in COPIES}
+    async with running(tools | traced, names, folder):
+        dormant = {("dormant", copy): Dormant(tools["unprofiled", copy]) for copy in COPIES}
+        before = [await take_turns(tools | traced | dormant, name) for name in names]
+        for tool in traced.values():
+            await trace_and_stop(tool)
+        after = [await take_turns(tools | traced, name) for name in names]
 
-    ratios = {"dormant": [bests(before, "dormant", name) / bests(before, "unprofiled", name) for name in NAMES]}
-    ratios["started paused, over other processes"] = [
-        np.hstack([bests(before, title, name) for title in TRACED]) / np.median(bests(before, "unprofiled", name))
-        for name in NAMES
-    ]
+    heading("Slowdown (least, most)", names)
+    row("dormant", [spread([ratio(t["dormant", copy], t["unprofiled", copy]) for copy in COPIES]) for t in before])
+    row("started paused, over other processes", [spread([over_unprofiled(t, k) for k in TRACED]) for t in before])
     for title in ("unprofiled", *TRACED):
-        ratios[title] = [bests(after, title, name) / bests(before, title, name) for name in NAMES]
-    drifts = np.median(ratios["unprofiled"], axis=1, keepdims=True)
-    ratios |= {f"{title}, over unprofiled": ratios[title] / drifts for title in TRACED}
-    table("Slowdown (least, most)", NAMES, {title: map(spread, row) for title, row in ratios.items()})
+        pairs = zip(after, before, strict=True)
+        row(title, [spread(over_unprofiled(late, title) / over_unprofiled(early, title)) for late, early in pairs])
 
 
 if __name__ == "__main__":
+    options = parser_for(__doc__, ["storm", "resnet", "tiny_graph", "train"]).parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(folder))
+        asyncio.run(main(options.workloads, folder))

@@ -29,11 +29,12 @@ def _recorded_step(path):
     return [(k.raw_name.encode(), k.duration_ns) for k in kernels if k.range_id == kernels[-1].range_id]
 
 
-def graph():
-    return lambda: (cuda.launch_graph("add", 1000, ns=1400), cuda.synchronize())
+def _replaying(kernels, ns, count=1):
+    graph = cuda.instantiate(cuda.capture(lambda: cuda.launch("node", count=kernels, ns=ns)))
+    return lambda: ([cuda.replay(graph) for _ in range(count)], cuda.synchronize())
 
 
-def queued():
+def long_queue():
     return lambda: (cuda.launch("spin", count=150, ns=1e7), cuda.synchronize())
 
 
@@ -50,11 +51,14 @@ def beside():
 
 WORKLOADS = {
     "storm": lambda: _launching([(b"add", 1000)] * 1000, host_ns=5000),
-    "decode": lambda: _launching(_recorded_step(DECODE), host_ns=18_000),
-    "graph": graph,
+    "eager_llm": lambda: _launching(_recorded_step(DECODE) * 3, host_ns=18_000),
+    "resnet": lambda: _launching([(b"convolve", 20_000)] * 1200, host_ns=25_000),
+    "llm_graph": lambda: _replaying(225, ns=5800),
+    "queued": lambda: _replaying(225, ns=5800, count=16),
+    "tiny_graph": lambda: _replaying(1000, ns=1000),
     "train": lambda: _launching(_recorded_step(TRAIN), host_ns=18_000),
 }
-QUEUES = {"queued": queued, "beside": beside}
+QUEUES = {"long_queue": long_queue, "beside": beside}
 
 
 def make_room():

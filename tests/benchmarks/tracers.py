@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -47,14 +46,3 @@ def torch_profiler(with_stack=False):
     with profile(activities=activities, with_stack=with_stack) as profiler:
         yield
     assert profiler.profiler.kineto_results.events()
-
-
-@contextmanager
-def proton():
-    from triton import profiler
-
-    with tempfile.TemporaryDirectory() as folder:
-        profiler.start(f"{folder}/totals")
-        yield
-        profiler.finalize()
-        assert "time (ns)" in Path(folder, "totals.hatchet").read_text()

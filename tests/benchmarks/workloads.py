@@ -1,18 +1,40 @@
-"""The four workloads, and two long queues. Each returns one step, which ends with the GPU idle."""
+"""The seven workloads, and two long queues. Each returns one step, which ends with the GPU idle."""
 
 import time
+from functools import cache
 
 import torch
+from torch.nn import functional
+
+DEVICE = "cuda"
+LAYERS, WIDTH = 16, 2048
 
 
-def _encoder(width):
-    layer = torch.nn.TransformerEncoderLayer(width, width // 64, width * 4, batch_first=True)
-    return torch.nn.TransformerEncoder(layer, 12).to("cuda", torch.bfloat16)
+def _random(*shape):
+    return torch.randn(*shape, device=DEVICE, dtype=torch.bfloat16)
+
+
+def _replaying(graph, count=1):
+    def step():
+        for _ in range(count):
+            graph.replay()
+        torch.cuda.synchronize()
+
+    return step
+
+
+def _captured(work):
+    work()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    graph.work = work  # This keeps the tensors that it reads.
+    return graph
 
 
 def storm():
     """1,000 tiny eager launches."""
-    x = torch.zeros(256, device="cuda")
+    x = torch.zeros(256, device=DEVICE)
 
     def step():
         for _ in range(1000):
@@ -22,42 +44,114 @@ def storm():
     return step
 
 
-def decode():
-    """The forward pass of a 12-layer, 768-wide encoder on 8 tokens."""
-    model, tokens = _encoder(768), torch.randn(1, 8, 768, device="cuda", dtype=torch.bfloat16)
+def eager_llm():
+    """One token through a Transformers Llama of 1.2 billion parameters, with random weights."""
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    config = LlamaConfig(
+        vocab_size=128_256,
+        hidden_size=WIDTH,
+        intermediate_size=4 * WIDTH,
+        num_hidden_layers=LAYERS,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        tie_word_embeddings=True,
+    )
+    with torch.device(DEVICE):
+        model, token = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval(), torch.tensor([[42]])
 
     @torch.no_grad()
     def step():
-        model(tokens)
+        model(token)
         torch.cuda.synchronize()
 
     return step
 
 
-def graph():
-    """The replay of a CUDA graph of 1,000 tiny kernels."""
+def resnet(batch=64):
+    """A training step of ResNet-50, with autocast."""
+    from torchvision.models import resnet50
+
+    with torch.device(DEVICE):
+        model, images, labels = resnet50(), torch.randn(batch, 3, 224, 224), torch.randint(1000, [batch])
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
+
+    def step():
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.cuda.synchronize()
+
+    return step
+
+
+def _weights(outputs, inputs):
+    return _random(outputs, inputs).mul_(inputs**-0.5)
+
+
+def _decoder_layer(sequences, context):
+    heads = WIDTH // 128
+    keys, values = _random(2, sequences, heads, context, 128)
+    attend, project = _weights(3 * WIDTH, WIDTH), _weights(WIDTH, WIDTH)
+    widen, narrow, gain = _weights(8 * WIDTH, WIDTH), _weights(WIDTH, 4 * WIDTH), _random(WIDTH).fill_(1)
+
+    def layer(hidden):
+        mixed = functional.linear(functional.rms_norm(hidden, [WIDTH], gain), attend)
+        query, key, value = (part.unflatten(1, (heads, 1, 128)) for part in mixed.split(WIDTH, 1))
+        keys.narrow(2, context - 1, 1).copy_(key)
+        values.narrow(2, context - 1, 1).copy_(value)
+        attended = functional.scaled_dot_product_attention(query, keys, values)
+        hidden = hidden + functional.linear(attended.reshape(sequences, WIDTH), project)
+        wide = functional.linear(functional.rms_norm(hidden, [WIDTH], gain), widen)
+        return hidden + functional.linear(functional.silu(wide[:, : 4 * WIDTH]) * wide[:, 4 * WIDTH :], narrow)
+
+    return layer
+
+
+@cache
+def _decoder_graph(sequences=8, context=512):
+    layers = [_decoder_layer(sequences, context) for _ in range(LAYERS)]
+    embedded, vocabulary = _random(sequences, WIDTH), _weights(32_000, WIDTH)
+
+    def decode():
+        hidden = embedded
+        for layer in layers:
+            hidden = layer(hidden)
+        return functional.linear(hidden, vocabulary)
+
+    return _captured(decode)
+
+
+def llm_graph():
+    """One replay of the graph of a decoder of 1.1 billion parameters: a token for each of 8 sequences."""
+    return _replaying(_decoder_graph())
+
+
+def queued():
+    """16 replays of that graph, launched at once."""
+    return _replaying(_decoder_graph(), 16)
+
+
+def tiny_graph():
+    """One replay of a graph of 1,000 tiny kernels."""
     # Each has a tensor of its own. With one for all, replays differ from process to process by over a tenth.
-    x, recorded = torch.zeros(1000, 256, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(recorded):
-        for row in x:
-            row.add_(1)
-
-    def step(keep=x):
-        recorded.replay()
-        torch.cuda.synchronize()
-
-    return step
+    x = torch.zeros(1000, 256, device=DEVICE)
+    return _replaying(_captured(lambda: [row.add_(1) for row in x]))
 
 
-def train():
+def train(batch=16, width=1024):
     """Forward, backward and fused AdamW of a 12-layer, 1,024-wide encoder on 16 x 1,024 tokens."""
-    model, tokens = _encoder(1024), torch.randn(16, 1024, 1024, device="cuda", dtype=torch.bfloat16)
+    place = {"device": DEVICE, "dtype": torch.bfloat16}
+    layer = torch.nn.TransformerEncoderLayer(width, width // 64, width * 4, batch_first=True, **place)
+    model, tokens = torch.nn.TransformerEncoder(layer, 12), _random(batch, width, width)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
     def step():
-        optimizer.zero_grad()
         model(tokens).float().square().mean().backward()
         optimizer.step()
+        optimizer.zero_grad()
         torch.cuda.synchronize()
 
     return step
@@ -68,7 +162,7 @@ def _spin(seconds):
     torch.cuda._sleep(round(seconds * 1.98e9))
 
 
-def queued():
+def long_queue():
     """150 kernels of 10 ms, launched at once."""
     _spin(0.001)
 
@@ -82,7 +176,7 @@ def queued():
 
 def beside():
     """A short kernel each millisecond, beside one of 1.5 s on another stream."""
-    x, other = torch.zeros(256, device="cuda").add_(1), torch.cuda.Stream()
+    x, other = torch.zeros(256, device=DEVICE).add_(1), torch.cuda.Stream()
 
     def step():
         with torch.cuda.stream(other):
@@ -95,8 +189,8 @@ def beside():
     return step
 
 
-WORKLOADS = {make.__name__: make for make in (storm, decode, graph, train)}
-QUEUES = {make.__name__: make for make in (queued, beside)}
+WORKLOADS = {make.__name__: make for make in (storm, eager_llm, resnet, llm_graph, queued, tiny_graph, train)}
+QUEUES = {make.__name__: make for make in (long_queue, beside)}
 
 
 def make_room():
@@ -105,4 +199,5 @@ def make_room():
 
 
 def describe():
-    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    free = torch.cuda.mem_get_info()[0] / 1e9
+    return f"{torch.cuda.get_device_name()} with {free:.0f} GB free, PyTorch {torch.__version__}"
