@@ -104,13 +104,16 @@ def _job():
 
 @asynccontextmanager
 async def plain(*prefix, **variables):
-    """The job is killed at the end, because some tracers take minutes to stop."""
+    """A job that does not end soon after the block is killed, because some tracers take minutes to stop."""
     with _job() as job:
         command, env = [*prefix, *job.command], os.environ | variables
         with subprocess.Popen(command, env=env, start_new_session=True, **job.stdio) as process:
             job.has_ended = lambda: process.poll() is not None
             try:
                 yield job
+                job.end()
+                with suppress(subprocess.TimeoutExpired):
+                    await asyncio.to_thread(process.wait, 2.5)
             finally:
                 job.end()
                 with suppress(ProcessLookupError):

@@ -2,7 +2,7 @@
 
     python tests/benchmarks/kinds.py
 
-Prints each workload's median step as a ratio to its median before tracing began, in the same process on one pinned core.
+Prints each workload's median step over its median before tracing began, in the same process on one pinned core.
 Each choice has a process of its own, because some kinds leave CUPTI slower after they are turned off.
 """
 

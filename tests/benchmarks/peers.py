@@ -1,10 +1,10 @@
 """What streamprof costs beside a bare CUPTI client, torch.profiler and Nsight Systems, and how soon its events arrive.
 
-    python tests/benchmarks/peers.py [--tools streamprof,floor] [--workloads storm,resnet] [--seconds 120] [--standin]
+    python tests/benchmarks/peers.py [--tools streamprof,floor] [--workloads storm,resnet] [--seconds 60] [--standin]
 
 Each tool has a process, and they take short turns on one pinned core. A slowdown is the median step over an unprofiled
-process's in the same round, and then the median of the rounds. Processes differ even untraced, so the figure in brackets
-is that slowdown over the same process's before tracing began. Tools that must trace from the start have none.
+process's in the same round, and then the median of the rounds. Processes differ even untraced, so the figure in
+brackets is that slowdown over the same process's before tracing began. Tools that trace from the start have none.
 """
 
 import asyncio
@@ -14,13 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
-BEGAN = time.monotonic()
-
 sys.path.insert(0, str(Path(__file__).parent.parent))
 import numpy as np
 from jobs import ON_STANDIN, add_list, parser_for
 from turns import Floor, Nsight, Streamprof, Tool, TorchProfiler, figure, heading, ratio, row, running, take_turns
 
+BEGAN = time.monotonic()
 TOOLS = {
     "floor": Floor(),
     "streamprof": Streamprof(),
@@ -115,6 +114,6 @@ async def main(options, folder):
 if __name__ == "__main__":
     parser = parser_for(__doc__)
     add_list(parser, "--tools", TOOLS, [title for title in TOOLS if not (ON_STANDIN and title in NEED_A_GPU)])
-    parser.add_argument("--seconds", type=float, default=120, help="the time for the whole run, start-up included")
+    parser.add_argument("--seconds", type=float, default=118, help="the time for the whole run, start-up included")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         asyncio.run(main(parser.parse_args(), folder))

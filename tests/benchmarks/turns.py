@@ -121,7 +121,7 @@ class Nsight(Tool):
         if not (nsys := shutil.which("nsys") or (bundled and bundled[-1])):
             raise FileNotFoundError("nsys is not installed")
         options = ["--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none", f"--output={self.folder}/report"]
-        return plain(nsys, "profile", *options)
+        return plain(nsys, "profile", *options, TMPDIR=str(self.folder))
 
     async def start(self):
         if not await self.job.call("has_loaded", "libToolsInjection"):
