@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from streamprof.formats.base import Reader
-from streamprof.formats.registry import KINETO, format_of_content
+from streamprof.formats.registry import KINETO, NSIGHT_REPORT, format_of_content
 from streamprof.model.errors import RecordingError
 
 GZIP_SIGNATURE = b"\x1f\x8b"
@@ -35,21 +35,15 @@ _UNSUPPORTED = (
     _Unsupported("compressed with bzip2", "Decompress it with `bzip2 -d`", rb"BZh[1-9]"),
     _Unsupported("compressed with lz4", "Decompress it with `lz4 -d`", rb"\x04\x22\x4d\x18"),
     _Unsupported(
-        "an Nsight Systems report",
-        f"Open it in Nsight Systems, {_RECORD_AGAIN}",
-        rb"NVIDIA Tegra Profiler Report",
-        (".nsys-rep", ".qdrep", ".qdstrm"),
+        "a raw stream of Nsight Systems",
+        "Make a .nsys-rep of it with QdstrmImporter, which comes with the same version of Nsight Systems",
+        extensions=(".qdstrm",),
     ),
     _Unsupported(
         "an Nsight Compute report",
         f"Open it in Nsight Compute, {_RECORD_AGAIN}",
         rb"NVR\x00",
         (".ncu-rep", ".nsight-cuprof-report"),
-    ),
-    _Unsupported(
-        "an SQLite database, such as Nsight Systems exports",
-        f"Open it with `nsys stats` or the tool that wrote it, {_RECORD_AGAIN}",
-        rb"SQLite format 3\x00",
     ),
     _Unsupported(
         "an XPlane profile of JAX or TensorFlow",
@@ -60,6 +54,11 @@ _UNSUPPORTED = (
         "a Perfetto trace",
         "Open it in Perfetto, or give streamprof the recording or the JSON trace that it came from",
         extensions=(".pftrace", ".perfetto-trace", ".perfetto_trace"),
+    ),
+    _Unsupported(
+        "a pprof profile",
+        "Open it in pprof or speedscope, or give streamprof the recording that it came from",
+        extensions=(".pprof",),
     ),
     _Unsupported(
         "a Python pickle, such as a PyTorch memory snapshot",
@@ -93,4 +92,10 @@ def open_reader(path: str, span: tuple[int, int] | None) -> Reader:
     for other in _UNSUPPORTED:
         if name.endswith(other.extensions) or (other.signature and re.match(other.signature, start, re.DOTALL)):
             raise RecordingError(f"{path} is {other.name}, which streamprof does not read. {other.advice}.")
+    if name.endswith((NSIGHT_REPORT.extension, ".qdrep")):
+        return NSIGHT_REPORT.open_reader(path, span)
+    if name.endswith(".sqlite"):
+        raise RecordingError(
+            f"{path} is empty, or is not an SQLite database. Make it with `nsys export --type sqlite`."
+        )
     return KINETO.open_reader(path, span)

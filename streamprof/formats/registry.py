@@ -13,6 +13,7 @@ class Format:
     """A file format that streamprof reads, writes, or both.
 
     Readers and writers are named as "module:Class" and imported on first use, because most are slow to import.
+    That also lets a format that is made from an analysis have its writer, an `AnalysisWriter`, in a higher package.
     """
 
     extension: str
@@ -24,22 +25,35 @@ class Format:
     """The bytes that its files start with. Files are recognised by these, whatever their names."""
     menu: tuple[int, str] | None = None
     """Its position and title in the dashboard's Download menu, if it is offered there."""
+    in_folders: bool = True
+    """Whether a folder stands for its files of this format too."""
 
     def open_reader(self, path: str, span: tuple[int, int] | None) -> Reader:
         assert self.reader
         reader: type[Reader] = resolve_name(self.reader)
         return reader(path, span)
 
-    def create_writer(self, file: BinaryIO) -> Writer:
+    def writer_class(self) -> Callable[[BinaryIO], Writer]:
         assert self.writer
         writer: Callable[[BinaryIO], Writer] = resolve_name(self.writer)
-        return writer(file)
+        return writer
+
+    def create_writer(self, file: BinaryIO) -> Writer:
+        return self.writer_class()(file)
 
 
 KINETO = Format(
     ".json", "streamprof.formats.kineto.reader:KinetoReader", "streamprof.formats.kineto.writer:KinetoWriter"
 )
 """JSON has no signature, so a file that matches no other format is read as this one."""
+
+# Reading one runs `nsys`, which is slow, and its export often lies beside it. So it is read only when it is named.
+NSIGHT_REPORT = Format(
+    ".nsys-rep",
+    reader="streamprof.formats.nsight.report:NsightReportReader",
+    signature=b"NVIDIA Tegra Profiler Report",
+    in_folders=False,
+)
 
 FORMATS = (
     Format(
@@ -64,9 +78,12 @@ FORMATS = (
         signature=b"PAR1",
         menu=(4, "Parquet"),
     ),
+    Format(".sqlite", reader="streamprof.formats.nsight.reader:NsightReader", signature=b"SQLite format 3\x00"),
+    NSIGHT_REPORT,
+    Format(".pprof", writer="streamprof.subscribers.pprof_writer:PprofWriter", menu=(5, "pprof")),
 )
 
-READ_EXTENSIONS = tuple(format.extension for format in FORMATS if format.reader)
+READ_EXTENSIONS = tuple(format.extension for format in FORMATS if format.reader and format.in_folders)
 WRITE_EXTENSIONS = tuple(format.extension for format in FORMATS if format.writer)
 
 

@@ -6,7 +6,7 @@ export const MAX_GPUS_PER_FINDING = 3;
 export const MAX_GAPS = 10;
 export const MAX_ERRORS = 100;
 export const OTHER_CAUSES = "(others)";
-export const DOWNLOAD_FORMATS = {".json.gz": "Kineto JSON", ".pftrace": "Perfetto", ".arrows": "Recording", ".parquet": "Parquet"};
+export const DOWNLOAD_FORMATS = {".json.gz": "Kineto JSON", ".pftrace": "Perfetto", ".arrows": "Recording", ".parquet": "Parquet", ".pprof": "pprof"};
 
 /** The fields of each question, by its tag. */
 export interface Questions {
