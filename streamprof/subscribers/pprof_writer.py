@@ -9,7 +9,7 @@ from streamprof.analysis.call_tree import Flame
 from streamprof.analysis.report import Report
 from streamprof.analysis.tables import OTHER
 from streamprof.formats import pprof
-from streamprof.model.events import Frame, Stack
+from streamprof.model.events import Frame, Kernel, Stack, Trait, kinds_with
 from streamprof.model.stacks import REASONS
 from streamprof.subscribers.analysis_writer import AnalysisWriter
 
@@ -24,6 +24,7 @@ class PprofWriter(AnalysisWriter):
     def render(analysis: Analysis, report: Report) -> bytes:
         gpu = list(_leaves(analysis.flames("gpu")))
         gpu += _kernels_without_stacks(gpu, report)
+        gpu += _other_kinds(gpu, report)
         idle = [((*stack[:-1], _reason(stack[-1])), ns) for stack, ns in _leaves(analysis.flames("idle"))]
         times = {
             "gpu": gpu + _rest(gpu, report.gpu_work_ns, (NO_STACK, OTHER_WORK)),
@@ -49,6 +50,14 @@ def _kernels_without_stacks(known: Times, report: Report) -> Times:
     if OTHER in rest:
         return []
     return [((NO_STACK, Frame("", 0, name)), ns) for name, ns in rest.items() if ns > 0]
+
+
+def _other_kinds(known: Times, report: Report) -> Times:
+    """Copies, memsets and whole graphs have no table of names. If none has a stack, each kind's total is known."""
+    if sum(ns for _, ns in known) != report.total_ns["kernel"]:
+        return []
+    kinds = (kind.kind for kind in kinds_with(Trait.GPU_WORK) if kind is not Kernel)
+    return [((NO_STACK, Frame("", 0, f"({kind})")), ns) for kind in kinds if (ns := report.total_ns.get(kind))]
 
 
 def _rest(known: Times, whole_ns: int, stack: Stack) -> Times:

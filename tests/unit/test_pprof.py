@@ -55,7 +55,7 @@ async def test_times_are_by_stack_and_add_up_to_the_reports(recording, tmp_path)
     assert (gpu.total(), idle.total()) == totals_of(report)
     (flash,) = (stack for stack in gpu if stack[-1] == "flash" and len(stack) > 2)
     assert (flash[:2], gpu[flash]) == ((f"<module> {FILE}:1", f"main {FILE}:20"), STEPS * 2 * MS)
-    assert (gpu["(no Python stack)", "flash"], gpu["(no Python stack)", "(other GPU work)"]) == (5, 7)
+    assert (gpu["(no Python stack)", "flash"], gpu["(no Python stack)", "(memcpy)"]) == (5, 7)
     assert idle["(no Python stack)",] >= 100
     asleep = sum(ns for stack, ns in idle.items() if stack[-1] == "(sleeping)")
     assert asleep == next(row.idle_ns for row in report.sites if row.site == f"{FILE}:50") > 0
