@@ -16,7 +16,9 @@ from msgspec import NODEFAULT, Struct
 from msgspec import inspect as schema
 
 from streamprof.net.dashboard.base import Question
+from streamprof.net.dashboard.html_diff import SavedDiff
 from streamprof.net.dashboard.views import QUESTIONS
+from streamprof.net.dashboard.views.saved import SavedRun
 
 OUTPUT = Path(__file__).parent / "src/protocol.ts"
 COMMAND = "python web/generate_protocol.py"
@@ -143,6 +145,8 @@ def generate() -> str:
         answer = schema.type_info(get_type_hints(cls.answer, include_extras=True)["return"])
         answers.append(f"  {_struct_info(cls).tag}: {declarations.expression(answer)};")
         constants |= getattr(sys.modules[cls.__module__], "PAGE_CONSTANTS", {})
+    for saved in (SavedRun, SavedDiff):
+        declarations.expression(schema.type_info(saved))
     blocks = [
         _HEADER,
         "\n".join(f"export const {name} = {json.dumps(value)};" for name, value in constants.items()),

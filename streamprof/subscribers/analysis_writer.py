@@ -29,8 +29,12 @@ class AnalysisWriter(ABC):
 
     def close(self) -> None:
         with self._file:
-            self._file.write(self.render(self._analysis, self._analysis.report()))
+            self._file.write(self._rendered())
 
     def abandon(self) -> None:
         with suppress(OSError):
             self._file.close()
+
+    def _rendered(self) -> bytes:
+        """A subclass that keeps more than the analysis overrides this."""
+        return self.render(self._analysis, self._analysis.report())

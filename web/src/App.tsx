@@ -2,8 +2,9 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Headlines } from "./Headlines";
 import { useKeys, useReply } from "./hooks";
 import { Link, type LinkState } from "./link";
+import { Notices } from "./Notices";
 import { OverviewPanel } from "./Overview";
-import type { Status } from "./protocol";
+import { useTheme, useTitle } from "./page";
 import { Shortcuts } from "./Shortcuts";
 import { emptyText, explain, StatusBar } from "./StatusBar";
 import { type SessionInputs, useSession } from "./session";
@@ -37,14 +38,8 @@ export function App() {
     server.current = status?.server ?? server.current;
   });
 
-  const theme = state.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
-  // This must be set before the children's effects run, since they read the theme's colours.
-  document.documentElement.dataset.theme = theme;
-  const toggleTheme = () => update({ theme: theme === "dark" ? "light" : "dark" });
-  useKeys({ t: toggleTheme });
-  useLayoutEffect(() => {
-    document.title = status ? `${status.title} · streamprof` : "streamprof";
-  }, [status]);
+  const themeButton = useTheme(state, update);
+  useTitle(status?.title);
 
   return (
     <main>
@@ -54,29 +49,12 @@ export function App() {
             {status.paused ? "Resume tracing" : "Pause tracing"}
           </button>
         )}
-        <button type="button" onClick={toggleTheme}>
-          {theme === "dark" ? "Light" : "Dark"}
-        </button>
+        {themeButton}
         <Shortcuts />
       </StatusBar>
       <Notices texts={[...explain(status, linkState), error, refusal]} status={status} />
       {status && <Panels key={status.server} {...{ link, linkState, state, update, status }} />}
     </main>
-  );
-}
-
-function Notices({ texts, status }: { texts: (string | undefined)[]; status?: Status }) {
-  const shown = [...new Set(texts.filter(Boolean))];
-  if (!shown.length) return null;
-  const codes = new Map(status?.notices.map((text, i) => [text, `Notice code: ${status.notice_codes[i]}`]));
-  return (
-    <div class="panel notices scroll" role="alert">
-      {shown.map((text) => (
-        <p key={text} title={text && codes.get(text)}>
-          {text}
-        </p>
-      ))}
-    </div>
   );
 }
 
@@ -90,7 +68,7 @@ function Panels(inputs: SessionInputs) {
   return (
     <>
       <Notices texts={[session.problem, error, ...(statistics?.notes ?? [])]} />
-      <Headlines session={session} {...reply} />
+      <Headlines session={session} selected={!!state.selection} {...reply} />
       <OverviewPanel session={session} />
       <TimelinePanel session={session} />
       <Tabs session={session} {...reply} />

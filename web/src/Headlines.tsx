@@ -1,10 +1,10 @@
-// The tiles at the top: how busy the GPU is, its top kernel, the line to look at, and what to fix first.
+// The tiles at the top: how busy the GPU is, its step, its top kernel and line, and what to fix first.
 
 import type { ComponentChildren } from "preact";
-import { count, describeCause, duration, nameGpu, percent } from "./format";
+import { count, describeCause, describeStake, duration, nameGpu, percent } from "./format";
 import { useWidth } from "./hooks";
 import { Names } from "./names";
-import type { Device, Row, Statistics } from "./protocol";
+import type { Device, Statistics, TopKernel } from "./protocol";
 import type { Session } from "./session";
 import type { StatisticsReply } from "./statistics";
 import type { Tab } from "./views";
@@ -16,25 +16,50 @@ const busyShares = (devices: Device[]) =>
 const soFar = (statistics: Statistics) => (statistics.partial ? " so far" : "");
 
 function busy(statistics: Statistics): Tile {
-  const { devices } = statistics;
+  const { devices, steady } = statistics;
   const sum = (key: "busy_ns" | "idle_ns") => devices.reduce((total, device) => total + device[key], 0);
   const traced = sum("busy_ns") + sum("idle_ns");
   const only = devices.length === 1 ? devices[0] : undefined;
   const [cause, shares] = [only?.idle_causes[0], busyShares(devices)];
-  const share = `${percent(sum("busy_ns") / traced)} busy${statistics.coverage < 1 ? " while traced" : ""}`;
+  const overall = sum("busy_ns") / traced;
+  const share = `${percent(steady?.busy_share ?? overall)} busy${statistics.coverage < 1 ? " while traced" : ""}`;
   return [
     "findings",
     only ? nameGpu(only) : devices.length ? `${count(devices.length)} GPUs` : "GPU",
     (traced ? share : "No GPU work") + soFar(statistics),
-    cause
-      ? `Most idle time: ${describeCause(cause).replace(/^./, (first) => first.toLowerCase())}`
-      : devices.length > 1
-        ? `from ${percent(Math.min(...shares))} to ${percent(Math.max(...shares))}`
-        : "",
+    steady
+      ? `${percent(overall)} over the whole run`
+      : cause
+        ? `Most idle time: ${describeCause(cause).replace(/^./, (first) => first.toLowerCase())}`
+        : devices.length > 1
+          ? `from ${percent(Math.min(...shares))} to ${percent(Math.max(...shares))}`
+          : "",
   ];
 }
 
-function TopName({ rows }: { rows: Row[] }) {
+function stepTime({ steps }: Statistics): Tile | undefined {
+  if (!steps) return undefined;
+  return [
+    "steps",
+    `Mean of ${count(steps.steady_count)} ${steps.steady_count === 1 ? "step" : "steps"}`,
+    duration(steps.mean_ns),
+    `median ${duration(steps.p50_ns)}`,
+  ];
+}
+
+/** Says which part of the run the tiles describe. */
+function describeScope(statistics: Statistics, selected: boolean, ended: boolean): string {
+  const { steady, start_ns, end_ns } = statistics;
+  const length = duration(end_ns - start_ns);
+  if (selected) return `These figures are of the selection: ${length}.`;
+  if (!steady)
+    return `These figures are of the whole run, with any start-up, since no step ${ended ? "repeats" : "has repeated yet"}.`;
+  const teardown = ended ? ` and ${duration(steady.teardown_ns)} of teardown` : "";
+  const kept = duration(steady.end_ns - steady.start_ns);
+  return `These figures are of the steady state: ${kept} of the run's ${length}, without ${duration(steady.startup_ns)} of start-up${teardown}.`;
+}
+
+function TopName({ rows }: { rows: TopKernel[] }) {
   const [box, width] = useWidth<HTMLSpanElement>();
   const shorts = rows.map((row) => row.short);
   return (
@@ -45,9 +70,9 @@ function TopName({ rows }: { rows: Row[] }) {
 }
 
 function topKernel(statistics: Statistics): Tile {
-  const { rows } = statistics.kernels;
+  const rows = statistics.top_kernels;
   const [top, label] = [rows[0], `Top kernel${soFar(statistics)}`];
-  if (!top) return ["kernels", label, "None", ""];
+  if (!top) return ["kernels", label, "None", statistics.counts.graph ? "Graphs were traced whole" : ""];
   const launches = top.count
     ? `in ${count(top.count)} ${top.count === 1 ? "launch" : "launches"}`
     : "started before the selection";
@@ -83,7 +108,7 @@ function fixFirst(statistics: Statistics, session: Session): Tile {
       <span key="title" class="warn">
         {finding.title}
       </span>,
-      `${duration(finding.at_stake_ns)} at stake`,
+      describeStake(finding, statistics),
     ];
   if (statistics.partial)
     return ["findings", "Fix first", session.gone ? "Not read to the end" : "Still reading…", ""];
@@ -96,12 +121,20 @@ function fixFirst(statistics: Statistics, session: Session): Tile {
   ];
 }
 
-export function Headlines({ session, statistics, error }: { session: Session } & StatisticsReply) {
+interface Props extends StatisticsReply {
+  session: Session;
+  /** Whether the statistics are those of a selection. */
+  selected: boolean;
+}
+
+export function Headlines({ session, statistics, error, selected }: Props) {
   const unknown = (tab: Tab, label: string): Tile => [tab, label, "–", error ?? session.waiting];
   const stuck = session.status.pending[0];
   const line = statistics && topLine(statistics);
+  const step = statistics && stepTime(statistics);
   const tiles: Record<string, Tile> = {
     busy: statistics ? busy(statistics) : unknown("findings", "GPU"),
+    ...(step && { step }),
     "top-kernel": statistics ? topKernel(statistics) : unknown("kernels", "Top kernel"),
     ...(line && { "top-line": line }),
     "fix-first":
@@ -119,12 +152,15 @@ export function Headlines({ session, statistics, error }: { session: Session } &
           : unknown("findings", "Fix first"),
   };
   return (
-    <section class={line ? "headlines four" : "headlines"} aria-label="Headlines">
+    <section class="headlines" aria-label="Headlines">
+      <p class="faint clip" data-testid="scope">
+        {statistics && describeScope(statistics, selected, session.status.ended)}
+      </p>
       {Object.entries(tiles).map(([id, [tab, label, value, note]]) => (
         <button
           key={id}
           type="button"
-          class="panel tile"
+          class={`panel tile ${id}`}
           data-testid={id}
           onClick={() => session.update({ tab })}
         >

@@ -11,6 +11,7 @@ const SHORTCUTS = [
   ["↑ ↓", "On the timeline: choose an event in the lane above or below"],
   ["← → ↑ ↓", "On the flame graph: go to another bar"],
   ["Enter, Backspace, Home", "On the flame graph: zoom in, out by one frame, and all the way out"],
+  ["← →, Home, End, Enter", "On the steps: go to another step, and show it in the timeline"],
   ["F", "Zoom to the chosen event"],
   ["M", "Select the span that is shown"],
   ["/", "Search"],

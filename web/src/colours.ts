@@ -25,3 +25,36 @@ export function colourOf(name: string): string {
     hash = Math.imul(hash ^ name.charCodeAt(i), 0x01000193);
   return PALETTE[(hash >>> 8) % PALETTE.length] as string;
 }
+
+// Classes of GPU work and stages of training are never drawn together, so they share colours.
+const WORK_COLOURS = new Map([
+  ["gemm", "#1f6fb5"],
+  ["convolution", "#56b4e9"],
+  ["attention", "#7b68d9"],
+  ["normalisation", "#009e73"],
+  ["elementwise", "#8fd16a"],
+  ["layout", "#d9c93c"],
+  ["communication", "#e69f00"],
+  ["copy", "#b8579a"],
+  ["forward", "#56b4e9"],
+  ["backward", "#1f6fb5"],
+  ["optimizer", "#009e73"],
+]);
+
+// Idle time has a few more reasons than a host sample can have.
+const IDLE_COLOURS = new Map([
+  ...REASON_COLOURS,
+  ["import", "#cbb6e8"],
+  ["sleep", "#c9b79c"],
+  ["wait", "#d8cf9a"],
+  ["sync", "#f28b8b"],
+  ["cuda_call", "#f0b040"],
+  ["queued", "#8c9aab"],
+  ["host", "#a5cdee"],
+  ["tracing", "#b3d1c8"],
+]);
+
+/** Returns the colour of a part of a step's budget. */
+export function colourOfPart(name: string, idle: boolean): string {
+  return idle ? (IDLE_COLOURS.get(name) ?? "#c5ccd4") : (WORK_COLOURS.get(name) ?? "#66727f");
+}

@@ -1,4 +1,4 @@
-import { REASONS } from "./protocol";
+import { type Finding, REASONS, type Statistics } from "./protocol";
 
 const UNITS = [
   [1e9, "s"],
@@ -63,4 +63,10 @@ export function describeReason(reason: string): string {
 
 export function nameGpu(device: { name: string; gpu: string; ranks: number[] }): string {
   return `${device.name} · ${device.ranks.length ? `rank ${device.ranks.join(", ")}` : device.gpu.slice(0, 12)}`;
+}
+
+/** It mirrors `describe_stake` in streamprof/analysis/verdict.py. */
+export function describeStake(finding: Finding, { steps }: Pick<Statistics, "steps">): string {
+  const share = `${Math.round(finding.share * 100)}% of the ${steps ? "step" : "time"}`;
+  return `${duration(finding.at_stake_ns)} at stake, ${share}`;
 }

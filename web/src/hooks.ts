@@ -1,6 +1,6 @@
 import type { RefObject } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
-import type { Ask, Link, Reply } from "./link";
+import type { Answerer, Ask, Reply } from "./link";
 import type { Questions } from "./protocol";
 
 export type Latest<K extends Ask> = Partial<Reply<K>> & {
@@ -17,7 +17,7 @@ export const same = (a: unknown, b: unknown) => JSON.stringify(a) === JSON.strin
  * disconnection.
  */
 export function useReply<K extends Ask>(
-  link: Link,
+  link: Answerer,
   ask: K,
   question: Questions[K] | null,
   every: number | null,

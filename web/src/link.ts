@@ -8,7 +8,7 @@ export type Ask = keyof Questions;
 export type Reply<K extends Ask> =
   { answer: Answers[K]; error?: undefined } | { answer?: undefined; error: string };
 
-type OnReply<K extends Ask> = (reply: Reply<K>, question: Questions[K]) => void;
+export type OnReply<K extends Ask> = (reply: Reply<K>, question: Questions[K]) => void;
 
 interface Slot {
   question: object | null;
@@ -30,6 +30,9 @@ const RETRY_MS = 1000;
 const SILENT_MS = 4000;
 
 export const GONE = "This needs the server, which has gone.";
+
+/** What answers the page's questions: a server, or the data of an HTML file. */
+export type Answerer = Pick<Link, "ask" | "once">;
 
 export class Link {
   private socket: WebSocket | null = null;

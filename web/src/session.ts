@@ -3,17 +3,19 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { count } from "./format";
 import { useReply } from "./hooks";
-import { GONE, type Link, type LinkState } from "./link";
+import { type Answerer, GONE, type LinkState } from "./link";
 import type { Details, LaneKey, Place, Questions, Span, Status } from "./protocol";
 import type { Update, ViewState } from "./state";
 import { around, type Viewport } from "./timeline/viewport";
 
 export interface SessionInputs {
-  link: Link;
+  link: Answerer;
   linkState: LinkState;
   state: ViewState;
   update: Update;
   status: Status;
+  /** Whether the page is an HTML file, which has no server and so no selections. */
+  saved?: boolean;
 }
 
 export interface Session extends SessionInputs {

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import anyio
 
 from streamprof.analysis.call_tree import Flame
+from streamprof.analysis.report import Report
 from streamprof.net.dashboard.feed import Feed
 from streamprof.net.dashboard.flame_tree import FlameTree
 from streamprof.net.dashboard.spans import Analysed, SpanAnalyses
@@ -23,6 +24,10 @@ class Graph(NamedTuple):
     """All the GPU time or idle time, including that with no stack."""
 
 
+def whole_time_ns(report: Report, of: Measure) -> int:
+    return report.gpu_work_ns if of == "gpu" else sum(device.idle_ns for device in report.devices)
+
+
 class FlameCache:
     def __init__(self, feed: Feed, analyses: SpanAnalyses) -> None:
         self._feed, self._analyses = feed, analyses
@@ -36,10 +41,8 @@ class FlameCache:
             return self._latest[1]
 
         def read(analysed: Analysed) -> tuple[list[Flame], int, float]:
-            began, report = time.thread_time(), analysed.report
-            flames = analysed.analysis.flames(of)
-            whole_ns = report.gpu_work_ns if of == "gpu" else sum(device.idle_ns for device in report.devices)
-            return flames, whole_ns, time.thread_time() - began
+            began = time.thread_time()
+            return analysed.analysis.flames(of), whole_time_ns(analysed.report, of), time.thread_time() - began
 
         flames, whole_ns, seconds = await self._analyses.inspect(span, read)
         graph = Graph(await anyio.to_thread.run_sync(FlameTree, flames, limiter=self._feed.slow), whole_ns)

@@ -17,14 +17,15 @@ def from_origin(value: T, origin: int) -> T:
     moved: Any = value
     if isinstance(value, Struct):
         fields = structs.asdict(value).items()
-        moved = structs.replace(
-            value,
-            **{name: item - origin if name in _TIME_FIELDS else from_origin(item, origin) for name, item in fields},
-        )
+        moved = structs.replace(value, **{name: field_from_origin(name, item, origin) for name, item in fields})
     elif isinstance(value, list):
         moved = [from_origin(item, origin) for item in value]
     result: T = moved
     return result
+
+
+def field_from_origin(name: str, value: Any, origin: int) -> Any:
+    return value - origin if name in _TIME_FIELDS else from_origin(value, origin)
 
 
 def even_edges(start: int, end: int, count: int) -> Array:

@@ -1,3 +1,4 @@
+import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { count, duration } from "../format";
 import { same, useKeys, useReply } from "../hooks";
@@ -9,7 +10,7 @@ import { EventDetails } from "./EventDetails";
 import { Plot } from "./Plot";
 import { around, FOLLOWING, pan, resolve, zoom } from "./viewport";
 
-export function TimelinePanel({ session }: { session: Session }) {
+export function TimelinePanel({ session, children }: { session: Session; children?: ComponentChildren }) {
   const { link, state, update, status, moving, chosen, jumps } = session;
   const [width, setWidth] = useState(1000);
   const panel = useRef<HTMLElement>(null);
@@ -36,9 +37,10 @@ export function TimelinePanel({ session }: { session: Session }) {
   if (following) followedSpan.current = span;
   const toggleHold = () => update(following ? pan(shown, 0) : { span: followedSpan.current, end: null });
   const zoomBy = (factor: number, about = 0.5) => update(zoom(shown, factor, following ? null : about));
-  const selectShown = () => update({ selection: shown, ...pan(shown, 0) });
+  const selectShown = () => session.saved || update({ selection: shown, ...pan(shown, 0) });
   const step = (backwards: boolean) => {
-    if (search.trim()) session.find(search, backwards ? shown[1] + 1 : shown[0] - 1, backwards);
+    if (search.trim() && !session.saved)
+      session.find(search, backwards ? shown[1] + 1 : shown[0] - 1, backwards);
   };
   useKeys({
     w: () => zoomBy(1 / 1.5),
@@ -60,9 +62,11 @@ export function TimelinePanel({ session }: { session: Session }) {
     <section ref={panel} class="panel timeline" aria-label="Timeline">
       <header>
         <h2>Timeline</h2>
+        {children}
         <span class="faint grow">
           <span data-testid="span">{duration(shown[1] - shown[0])}</span> shown
-          {timeline?.coarse && " · only a downsampled view is kept this far back"}
+          {timeline?.coarse &&
+            ` · only a downsampled view is kept ${session.saved ? "of this span" : "this far back"}`}
           {timeline?.lost.length ? <span class="bad"> · red stripes lost events</span> : null}
           {timeline?.paused.length ? " · grey stripes were not traced" : null}
           {session.gone && moved && (
@@ -70,7 +74,12 @@ export function TimelinePanel({ session }: { session: Session }) {
           )}
           {reply.current && reply.error && <span class="bad"> · {reply.error}</span>}
         </span>
-        {timeline && timeline.lane_count > timeline.lanes_a_page && (
+        {timeline && timeline.lane_count > timeline.lanes_a_page && session.saved && (
+          <span class="faint">
+            The first {timeline.lanes.length} of {count(timeline.lane_count)} lanes
+          </span>
+        )}
+        {timeline && timeline.lane_count > timeline.lanes_a_page && !session.saved && (
           <span>
             Lanes {timeline.first_lane + 1}–{timeline.first_lane + timeline.lanes.length} of{" "}
             {timeline.lane_count}{" "}
@@ -98,7 +107,7 @@ export function TimelinePanel({ session }: { session: Session }) {
         <input
           ref={searchBox}
           type="search"
-          placeholder="Search, then Enter"
+          placeholder={session.saved ? "Highlight by name" : "Search, then Enter"}
           aria-label="Search the timeline"
           maxLength={MAX_TEXT_LENGTH}
           value={state.search}
@@ -110,9 +119,11 @@ export function TimelinePanel({ session }: { session: Session }) {
             {following ? "Hold" : "Follow"}
           </button>
         )}
-        <button type="button" onClick={selectShown}>
-          Select shown
-        </button>
+        {!session.saved && (
+          <button type="button" onClick={selectShown}>
+            Select shown
+          </button>
+        )}
         <button type="button" onClick={() => update(FOLLOWING)}>
           Reset
         </button>

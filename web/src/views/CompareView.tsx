@@ -7,18 +7,23 @@ import { type Column, type OpenRow, SortableTable } from "./SortableTable";
 import type { View } from "./view";
 
 const mean = (total: number, events: number) => (events ? duration(total / events) : "–");
-const signed = (value: number, format: (size: number) => string) => (
+export const signed = (value: number, format: (size: number) => string) => (
   <span class={value > 0 ? "bad" : value < 0 ? "good" : ""}>
     {value > 0 ? "+" : value < 0 ? "−" : ""}
     {format(Math.abs(value))}
   </span>
 );
 
-const COLUMNS: Column<ChangeRow>[] = [
+export const CHANGE_COLUMNS: Column<ChangeRow>[] = [
   {
     title: "Change",
     field: "change",
-    cell: (row) => (row.change === null ? (row.count_after ? "new" : "gone") : signed(row.change, percent)),
+    cell: (row) =>
+      row.change === null
+        ? row.count_after || row.total_after_ns
+          ? "new"
+          : "gone"
+        : signed(row.change, percent),
   },
   { title: "Time added", field: "added_ns", cell: (row) => signed(row.added_ns, duration) },
   { title: "Mean before", cell: (row) => mean(row.total_before_ns, row.count_before) },
@@ -79,7 +84,7 @@ function CompareView({
           table={changes}
           listed={reply.current}
           empty="No kernel starts in either span."
-          columns={COLUMNS}
+          columns={CHANGE_COLUMNS}
         />
       )}
     </>

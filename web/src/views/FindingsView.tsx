@@ -1,4 +1,5 @@
-import { describeCause, duration, instant, nameGpu, percent } from "../format";
+import { Fragment } from "preact";
+import { describeCause, describeStake, duration, instant, nameGpu, percent } from "../format";
 import {
   type Device,
   type Finding,
@@ -13,6 +14,7 @@ import type { Session } from "../session";
 import { MAX_TEXT_LENGTH, withOption } from "../state";
 import { showInFlameGraph } from "./LinesView";
 import { ShareBar } from "./SortableTable";
+import { Verdict } from "./Verdict";
 import { type View, withStatistics } from "./view";
 
 /** These findings may span the whole run, so each links to one example event. */
@@ -41,7 +43,7 @@ function showFinding(session: Session, finding: Finding): void {
   const late = start + (end - start) * 0.75;
   if (subject) session.goToLocated({ subject, span: [late, late], gpu });
   else if (id === "failed_calls") session.goToLocated({ subject: "api", span });
-  else if (id === "slow_step") session.show(span, 3, { subject: "ranges", span });
+  else if (id === "slow_step") session.show(span, 3, { subject: "work", span, gpu });
   else showGap(session, finding, finding, 10);
 }
 
@@ -59,7 +61,10 @@ export const findingsView: View = {
 function IdleLines({ session, statistics }: { session: Session; statistics: Statistics }) {
   return (
     <section class="idle-lines" aria-label="Lines that leave the GPU idle">
-      <h3>Lines that leave {statistics.devices.length > 1 ? "the GPUs" : "the GPU"} idle</h3>
+      <h3>
+        Lines that leave {statistics.devices.length > 1 ? "the GPUs" : "the GPU"} idle
+        {statistics.steady && " in the steady state"}
+      </h3>
       {statistics.idle_lines.map((line) => (
         <p key={line.name} title={line.name}>
           <button type="button" class="link" onClick={() => showInFlameGraph(session, line, "idle")}>
@@ -89,14 +94,13 @@ function FindingsView({ session, statistics }: { session: Session; statistics: S
   return (
     <div class="columns">
       <div>
-        {statistics.idle_lines.length > 0 && <IdleLines session={session} statistics={statistics} />}
+        <section class="verdict" aria-label="Verdict">
+          <Verdict sentences={statistics.verdict} />
+        </section>
         <section aria-label="Findings">
-          <h3>Findings</h3>
+          {findings.length > 0 && <h3>Findings</h3>}
           {statistics.partial && (
             <p class="faint">The file has not been read to its end, so these may change.</p>
-          )}
-          {findings.length === 0 && !statistics.partial && (
-            <p class="faint">None: no known pattern costs enough time to report.</p>
           )}
           {findings.map((finding) => (
             <article key={finding.id + finding.gpu}>
@@ -104,10 +108,22 @@ function FindingsView({ session, statistics }: { session: Session; statistics: S
                 <strong>{finding.title}</strong>
               </button>{" "}
               <span class="warn">
-                {duration(finding.at_stake_ns)} at stake{whose(finding.gpu)}
+                {describeStake(finding, statistics)}
+                {whose(finding.gpu)}
               </span>
+              {finding.sites.length > 0 && (
+                <p class="sites">
+                  At{" "}
+                  {finding.sites.map((site, i) => (
+                    <Fragment key={site}>
+                      {i > 0 && ", "}
+                      <code title={site}>{finding.shorts[i]}</code>
+                    </Fragment>
+                  ))}
+                </p>
+              )}
               <p>{finding.evidence}</p>
-              <p class="faint">{finding.advice}</p>
+              {!statistics.verdict.includes(finding.advice) && <p class="faint">{finding.advice}</p>}
             </article>
           ))}
           {capped && devices.length > MAX_GPUS_PER_FINDING && (
@@ -117,63 +133,71 @@ function FindingsView({ session, statistics }: { session: Session; statistics: S
           )}
         </section>
       </div>
-      <section aria-label="Idle time">
-        <h3>
-          Idle for {duration(device.idle_ns)}{" "}
-          {devices.length > 1 && (
-            <select
-              aria-label="GPU"
-              value={device.gpu}
-              onChange={(event) =>
-                session.update(withOption(session.state, "gpu", event.currentTarget.value))
-              }
-            >
-              {devices.map((one) => (
-                <option key={one.gpu} value={one.gpu}>
-                  {nameGpu(one)}
-                </option>
-              ))}
-            </select>
-          )}
-        </h3>
-        <table>
-          <tbody>
-            {device.idle_causes.map((cause) => {
-              const gap = device.longest_gaps.find(
-                (one) => one.cause === cause.cause && one.name === cause.name,
-              );
-              const name = cause.name === OTHER_CAUSES ? "" : cause.name.slice(0, MAX_TEXT_LENGTH);
-              const show = () => {
-                session.update({ search: name });
-                if (gap) showGap(session, device, gap);
-                else
-                  session.find(name, (session.state.selection ?? session.status.extent ?? [0])[0] - 1, false);
-              };
-              return (
-                <tr key={cause.cause + cause.name}>
-                  <td>
-                    <button
-                      type="button"
-                      class="name clip"
-                      title={describeCause(cause)}
-                      disabled={!gap && !name}
-                      onClick={show}
-                    >
-                      {describeCause(cause)}
-                    </button>
-                  </td>
-                  <td>{duration(cause.total_ns)}</td>
-                  <td>
-                    <ShareBar share={cause.total_ns / device.idle_ns}>
-                      {percent(cause.total_ns / device.idle_ns)}
-                    </ShareBar>
-                  </td>
-                </tr>
-              );
-            })}
-          </tbody>
-        </table>
-      </section>
+      <div>
+        {statistics.idle_lines.length > 0 && <IdleLines session={session} statistics={statistics} />}
+        <section aria-label="Idle time">
+          <h3>
+            Idle for {duration(device.idle_ns)}
+            {statistics.steady && " in the whole run"}{" "}
+            {devices.length > 1 && (
+              <select
+                aria-label="GPU"
+                value={device.gpu}
+                onChange={(event) =>
+                  session.update(withOption(session.state, "gpu", event.currentTarget.value))
+                }
+              >
+                {devices.map((one) => (
+                  <option key={one.gpu} value={one.gpu}>
+                    {nameGpu(one)}
+                  </option>
+                ))}
+              </select>
+            )}
+          </h3>
+          <table>
+            <tbody>
+              {device.idle_causes.map((cause) => {
+                const gap = device.longest_gaps.find(
+                  (one) => one.cause === cause.cause && one.name === cause.name,
+                );
+                const name = cause.name === OTHER_CAUSES ? "" : cause.name.slice(0, MAX_TEXT_LENGTH);
+                const show = () => {
+                  session.update({ search: name });
+                  if (gap) showGap(session, device, gap);
+                  else
+                    session.find(
+                      name,
+                      (session.state.selection ?? session.status.extent ?? [0])[0] - 1,
+                      false,
+                    );
+                };
+                return (
+                  <tr key={cause.cause + cause.name}>
+                    <td>
+                      <button
+                        type="button"
+                        class="name clip"
+                        title={describeCause(cause)}
+                        disabled={!gap && (!name || session.saved)}
+                        onClick={show}
+                      >
+                        {describeCause(cause)}
+                      </button>
+                    </td>
+                    <td>{duration(cause.total_ns)}</td>
+                    <td>
+                      <ShareBar share={cause.total_ns / device.idle_ns}>
+                        {percent(cause.total_ns / device.idle_ns)}
+                      </ShareBar>
+                    </td>
+                  </tr>
+                );
+              })}
+            </tbody>
+          </table>
+        </section>
+      </div>
       <section aria-label="Longest gaps">
         <h3>{device.longest_gaps.length < MAX_GAPS ? "Longest gaps" : `The ${MAX_GAPS} longest gaps`}</h3>
         <table>

@@ -30,7 +30,7 @@ export interface OpenRow {
 }
 
 interface Props<T> extends OpenRow {
-  session: Session;
+  session: Pick<Session, "state" | "update" | "saved">;
   /** The rows that the server sent, and how many it chose them from. */
   table: { rows: T[]; names: number };
   /** Whether the server chose them by the current filter and sort. */
@@ -147,9 +147,11 @@ export function SortableTable<T extends Named>(props: Props<T>) {
       {rows.length === 0 && <p class="empty">{containing ? "No name has that in it." : props.empty}</p>}
       {table.names > table.rows.length && (
         <p class="faint pad">
-          {listed
-            ? `These are the first ${sent} of ${all}. Filter or sort to find others.`
-            : `This covers only the ${sent} of ${all} rows that the server last sent.`}
+          {session.saved
+            ? `This file has only the top ${sent} of ${all} rows.`
+            : listed
+              ? `These are the first ${sent} of ${all}. Filter or sort to find others.`
+              : `This covers only the ${sent} of ${all} rows that the server last sent.`}
         </p>
       )}
     </>

@@ -3,17 +3,18 @@ import { useKeys } from "../hooks";
 import type { Session } from "../session";
 import { MAX_TEXT_LENGTH } from "../state";
 import type { StatisticsReply } from "../statistics";
-import { TABS, type Tab, VIEWS } from ".";
+import { SAVED_TABS, TABS, type Tab, VIEWS } from ".";
 import type { ViewContent } from "./view";
 
 export function Tabs(props: { session: Session } & StatisticsReply) {
   const { state, update } = props.session;
-  const { tab } = state;
-  useKeys(Object.fromEntries(TABS.map((name, i) => [i + 1, () => update({ tab: name })])));
+  const tabs = props.session.saved ? SAVED_TABS : TABS;
+  const tab = tabs.includes(state.tab) ? state.tab : "findings";
+  useKeys(Object.fromEntries(tabs.map((name, i) => [i + 1, () => update({ tab: name })])));
 
   const [openRows, setOpenRows] = useState<Partial<Record<Tab, string>>>({});
   const contents = {} as Record<Tab, ViewContent>;
-  for (const name of TABS) {
+  for (const name of tabs) {
     const openRow = {
       open: openRows[name],
       onOpen: (row?: string) => setOpenRows({ ...openRows, [name]: row }),
@@ -33,7 +34,7 @@ export function Tabs(props: { session: Session } & StatisticsReply) {
     <section class="panel tabs">
       <header>
         <div role="tablist">
-          {TABS.map((name) => (
+          {tabs.map((name) => (
             <button
               key={name}
               type="button"

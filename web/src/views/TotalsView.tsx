@@ -49,6 +49,11 @@ function Shapes({ row }: { row: Row }) {
           <li key={`${shape.grid} ${shape.block}`}>
             grid {shape.grid.join("×")}, block {shape.block.join("×")}: {count(shape.count)} ×{" "}
             {duration(shape.mean_ns)}
+            {shape.occupancy !== null && (
+              <span title="The share of a multiprocessor's warps that such blocks can fill">
+                , occupancy {Math.round(shape.occupancy * 100)}%
+              </span>
+            )}
           </li>
         ))}
       </ul>
@@ -105,8 +110,15 @@ function TotalsView({ session, name, statistics, listed, ...openRow }: Props) {
       </button>
     </div>
   );
+  const graphs = name === "api" || name === "ranges" ? 0 : (statistics.counts.graph ?? 0);
   return (
     <>
+      {graphs > 0 && (
+        <p class="warn pad">
+          Graphs were traced whole, so this table lacks the work inside {count(graphs)} graph{" "}
+          {graphs === 1 ? "launch" : "launches"}.
+        </p>
+      )}
       <SortableTable
         {...{ session, more, ...openRow }}
         table={listed ?? statistics[name]}
@@ -115,6 +127,9 @@ function TotalsView({ session, name, statistics, listed, ...openRow }: Props) {
         columns={columnsOf(name)}
         empty={statistics.partial ? "None has been read so far." : "There are none."}
       />
+      {statistics.steady && statistics[name].names > 0 && (
+        <p class="faint pad">This table is of the whole run, with its start-up and teardown.</p>
+      )}
       {statistics[name].names > 0 && (name === "ranges" || session.state.selection) && (
         <p class="faint pad">
           {name === "ranges" &&

@@ -17,6 +17,7 @@ from streamprof.net.dashboard.views import (
     stacks,
     statistics,
     status,
+    steps,
     timeline,
 )
 
@@ -28,6 +29,7 @@ QUESTIONS: tuple[type[Question], ...] = (
     timeline.TimelineQuestion,
     statistics.StatisticsQuestion,
     statistics.SelectionQuestion,
+    steps.StepsQuestion,
     lines.LinesQuestion,
     flames.FlamesQuestion,
     ranks.RanksQuestion,

@@ -66,9 +66,9 @@ class FlamesQuestion(Question, tag="flames", frozen=True):
 
     async def answer(self, client: Client) -> FlameGraph:
         graph = await client.flames.graph(self.span and client.feed.absolute(self.span), self.of)
-        return await anyio.to_thread.run_sync(self._draw, graph, limiter=client.feed.quick)
+        return await anyio.to_thread.run_sync(self.draw, graph, limiter=client.feed.quick)
 
-    def _draw(self, graph: Graph) -> FlameGraph:
+    def draw(self, graph: Graph) -> FlameGraph:
         root, search = graph.tree.root(fold=self.fold), self._search(graph)
         top = root.find(self.zoom) or root
         shown, ancestors = _widest(top, top.total_ns * _MIN_BAR_PIXELS / self.width), top.path()[:-1]

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from streamprof.analysis.lines import describe_reason, line_names
-from streamprof.analysis.report import Report
 from streamprof.analysis.results import SiteRow
 from streamprof.net.dashboard.base import Client, Question
 from streamprof.net.dashboard.questions import Listing, Span
@@ -54,13 +53,13 @@ class LinesQuestion(Question, tag="lines", frozen=True):
     listing: Listing = Listing()
 
     async def answer(self, client: Client) -> OriginTable:
-        return await client.analyses.inspect(self.span and client.feed.absolute(self.span), self._table)
+        return await client.analyses.inspect(self.span and client.feed.absolute(self.span), self.table)
 
-    def _table(self, analysed: Analysed) -> OriginTable:
+    def table(self, analysed: Analysed) -> OriginTable:
         report = analysed.report
         whole_ns = report.gpu_work_ns
         if self.by == "site":
-            rows = line_rows(report.sites, report)
+            rows = line_rows(report.sites, whole_ns)
         else:
             rows = [
                 OriginRow(row.name, row.name, row.count, row.total_ns, row.total_ns / max(whole_ns, 1))
@@ -71,16 +70,15 @@ class LinesQuestion(Question, tag="lines", frozen=True):
         return OriginTable([rows[at] for at in positions], matching, known_share)
 
 
-def line_rows(sites: Sequence[SiteRow], report: Report) -> list[OriginRow]:
-    """Returns some of a report's lines as the page shows them."""
-    whole_ns = max(report.gpu_work_ns, 1)
+def line_rows(sites: Sequence[SiteRow], whole_ns: int) -> list[OriginRow]:
+    """Returns some of a report's lines as the page shows them. Their shares are of `whole_ns`."""
     return [
         OriginRow(
             name=f"{row.site} in {row.function}" if row.function else row.site,
             short=short,
             count=row.count,
             gpu_ns=row.gpu_ns,
-            share=row.gpu_ns / whole_ns,
+            share=row.gpu_ns / max(whole_ns, 1),
             idle_ns=row.idle_ns,
             reasons=[Reason(describe_reason(why), why.total_ns) for why in row.idle_reasons],
         )

@@ -1,0 +1,65 @@
+"""The comparison of two runs as one HTML file."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct, structs
+
+from streamprof.analysis.diff import Change, Diff
+from streamprof.analysis.names import short_names, short_sites
+from streamprof.analysis.report import Report
+from streamprof.analysis.results import Budget
+from streamprof.net.dashboard.html_file import first_rows, html_file
+from streamprof.net.dashboard.views.compare import ChangeRow
+
+
+class Side(Struct):
+    """One of the two runs."""
+
+    verdict: list[str]
+    busy_share: float
+    """That of the steady state, if there is a `step`, and otherwise of the whole run."""
+    step: Budget | None
+
+
+class ChangeTable(Struct):
+    title: str
+    rows: list[ChangeRow]
+    names: int
+    """How many rows it has, including those that are not in the file."""
+    scaled: bool
+    """Whether it compares totals that are scaled to the same work, and not means."""
+
+
+class SavedDiff(Struct):
+    before: Side
+    after: Side
+    kernel_total: Change
+    notes: list[str]
+    tables: list[ChangeTable]
+
+
+def diff_as_html(before: Report, after: Report, diff: Diff) -> bytes:
+    """Returns the file for two reports and their difference."""
+    tables: list[tuple[str, list[Change], Callable[[Sequence[str]], Sequence[str]], bool]] = [
+        ("Kernels", diff.kernels, short_names, False),
+        ("Lines' idle time", diff.site_idle, short_sites, True),
+        ("Lines' GPU time", diff.sites, short_sites, True),
+        ("Operators", diff.operators, list, True),
+        ("Ranges", diff.ranges, list, False),
+        ("Ranges' GPU time", diff.range_gpu, list, False),
+    ]
+
+    def content(shrink: int) -> SavedDiff:
+        saved = []
+        for title, changes, shorten, scaled in tables:
+            kept = first_rows(changes, shrink)
+            shorts = shorten([change.name for change in kept])
+            rows = [ChangeRow(**structs.asdict(one), short=short) for one, short in zip(kept, shorts, strict=True)]
+            saved += [ChangeTable(title, rows, len(changes), scaled)] if rows else []
+        return SavedDiff(_side(before), _side(after), diff.kernel_total, diff.notes, saved)
+
+    return html_file(content)
+
+
+def _side(report: Report) -> Side:
+    return Side(report.verdict, (report.steady or report).busy_share, report.steps.budget if report.steps else None)
