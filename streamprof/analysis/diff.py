@@ -7,7 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from streamprof.analysis.report import Report
+from streamprof.analysis.results import Steps
 from streamprof.analysis.tables import CUT_SHORT, whole_ns
+from streamprof.model.stacks import REASONS
 
 # A row fails a threshold only if it is this much of its table's time: tiny kernels vary by more than any threshold.
 _MIN_SHARE = 0.01
@@ -43,6 +45,10 @@ class Diff(Struct):
     site_idle: list[Change] = []
     """The changes in the idle time of each line."""
     operators: list[Change] = []
+    step: Change | None = None
+    """The change in the mean steady step, if both runs have steps."""
+    step_parts: list[Change] = []
+    """The changes in that step's budget: each class of work, and each reason for idle time."""
 
     def regressions(self, above: float) -> list[tuple[str, Change]]:
         """Returns the rows that got slower by more than the fraction `above`, each after the name of its table.
@@ -97,6 +103,15 @@ def _all_kernels(rows: list[Change], ratio: float) -> Change:
     return _scaled_change("all kernels", before, after, ratio)
 
 
+def _step_total(steps: Steps) -> tuple[int, int]:
+    return steps.steady_count, steps.steady_count * steps.mean_ns
+
+
+def _parts(steps: Steps) -> dict[str, tuple[int, int]]:
+    idle = {f"idle: {REASONS[reason]}": time_ns for reason, time_ns in steps.budget.idle.items()}
+    return {name: (1, time_ns) for name, time_ns in (steps.budget.classes | idle).items()}
+
+
 def diff(before: Report, after: Report) -> Diff:
     """Compares two reports, and returns what got slower or faster.
 
@@ -120,4 +135,10 @@ def diff(before: Report, after: Report) -> Diff:
         sites=scaled(lambda report: {row.site: (row.count, row.gpu_ns) for row in report.sites}),
         site_idle=scaled(lambda report: {row.site: (row.count, row.idle_ns) for row in report.sites}),
         operators=scaled(lambda report: {row.name: (row.count, row.total_ns) for row in report.operators}),
+        step=_change("step", _step_total(before.steps), _step_total(after.steps))
+        if before.steps and after.steps
+        else None,
+        step_parts=_compare_scaled(_parts(before.steps), _parts(after.steps), 1)
+        if before.steps and after.steps
+        else [],
     )

@@ -4,8 +4,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from streamprof.analysis.diff import Change, Diff
+from streamprof.analysis.name_table import NameTable
 from streamprof.analysis.names import short_sites
-from streamprof.analysis.text import NameTable
 from streamprof.analysis.units import duration
 
 
@@ -38,13 +38,22 @@ def _scaled_table(title: str, table: list[Change], rows: int, *, of_sites: bool 
     )
 
 
+def describe_step(diff: Diff) -> list[str]:
+    if not (step := diff.step) or step.change is None:
+        return []
+    before, after = step.total_before_ns / step.count_before, step.total_after_ns / step.count_after
+    return [f"Steady step: {duration(before)} → {duration(after)} ({step.change:+.1%})"]
+
+
 def render_diff(diff: Diff, rows: int = 10) -> RenderableType:
     total = diff.kernel_total
     change = "" if total.change is None else f" ({total.change:+.1%} for the same work)"
     tables = {"Kernels": diff.kernels, "Ranges": diff.ranges, "Ranges' GPU time": diff.range_gpu}
     return Group(
         *(Text(note, "bold red") for note in diff.notes),
+        *(Text(line, "bold") for line in describe_step(diff)),
         Text(f"Kernel time: {duration(total.total_before_ns)} → {duration(total.total_after_ns)}{change}", "bold"),
+        _scaled_table("The mean step", diff.step_parts, rows),
         _scaled_table("Lines' idle time", diff.site_idle, rows, of_sites=True),
         _scaled_table("Lines' GPU time", diff.sites, rows, of_sites=True),
         _scaled_table("Operators", diff.operators, rows),

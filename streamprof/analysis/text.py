@@ -4,59 +4,30 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, Group, RenderableType
-from rich.table import Table
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
 from streamprof.analysis.lines import describe_reason, line_names, most_idle, usual_sites, usual_time_ns
 from streamprof.analysis.names import fit, printable
-from streamprof.analysis.results import Cause, Device, Finding, KernelRow, Results, SiteRow, Timing, Total
+from streamprof.analysis.report_tables import (
+    api_table,
+    copy_table,
+    counter_table,
+    gpu_time_ns,
+    kernel_table,
+    operator_table,
+    range_table,
+    site_table,
+    stage_table,
+    steady_kernel_table,
+)
+from streamprof.analysis.results import Cause, Device, Finding, KernelRow, Results, Total
 from streamprof.analysis.steps.text import budget_lines
-from streamprof.analysis.units import describe_coverage, duration, quantity, share, size
+from streamprof.analysis.units import describe_coverage, duration, share
 from streamprof.analysis.verdict import describe_sites, describe_stake, fix_first
 
 GroupBy = Literal["site", "operator", "stage", "kernel"]
-
-_NARROWEST_NAME = 34
-
-
-class NameTable:
-    """Names take the width that the numbers leave. On a narrow terminal, the last columns are left out."""
-
-    def __init__(
-        self, title: str, rows: Sequence[tuple[str, dict[str, str]]], of: int, *, shorten: bool = True
-    ) -> None:
-        """`shorten` drops what a C++ name can do without, such as its namespaces."""
-        self._shorten = shorten
-        self._title = title if of <= len(rows) else f"{title} (top {len(rows)} of {of:,})"
-        self._rows = rows
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
-        if not self._rows:
-            return
-        widths = {
-            key: max(cell_len(key), *(len(cells[key]) for _, cells in self._rows)) + 2 for key in self._rows[0][1]
-        }
-        while len(widths) > 2 and options.max_width - sum(widths.values()) < _NARROWEST_NAME:
-            widths.popitem()
-        width = max(options.max_width - sum(widths.values()), 12)
-        table = Table(box=None, pad_edge=False, header_style="bold")
-        table.add_column(Text(self._title), no_wrap=True, max_width=width)
-        for key in widths:
-            table.add_column(key, justify="right", no_wrap=True)
-        names = fit([printable(name) for name, _ in self._rows], width, shorten=self._shorten)
-        for name, (_, cells) in zip(names, self._rows, strict=True):
-            table.add_row(Text(name), *(cells[key] for key in widths))
-        yield ""
-        yield table
-
-
-def _times(row: Timing, **first: str) -> dict[str, str]:
-    spread = {"Mean": row.mean_ns, "p50": row.p50_ns, "p99": row.p99_ns, "Max": row.max_ns}
-    return {"Total": duration(row.total_ns), "Count": f"{row.count:,}", **first} | {
-        key: duration(ns) for key, ns in spread.items()
-    }
 
 
 def describe_cause(cause: Cause) -> str:
@@ -98,84 +69,6 @@ def _finding(finding: Finding, report: Results) -> Iterator[RenderableType]:
     yield Text(printable(finding.evidence if finding is report.findings[0] else f"{finding.evidence} {finding.advice}"))
 
 
-def kernel_table(report: Results, rows: int) -> RenderableType:
-    total = report.total_ns["kernel"]
-    cells = [
-        (row.name, {"Share": share(row.total_ns, total)} | _times(row) | _occupancy(row))
-        for row in report.kernels[:rows]
-    ]
-    return NameTable("Kernels", cells, len(report.kernels))
-
-
-def _occupancy(row: KernelRow | None) -> dict[str, str]:
-    """That of the kernel's main shape."""
-    filled = row.shapes[0].occupancy if row and row.shapes else None
-    return {"Occupancy": "-" if filled is None else f"{filled:.0%}"}
-
-
-def steady_kernel_table(report: Results, rows: int) -> RenderableType:
-    if not (steady := report.steady):
-        return kernel_table(report, rows)
-    total, whole_run = sum(row.total_ns for row in steady.kernels), {row.name: row for row in report.kernels}
-    cells = [
-        (
-            row.name,
-            _total(row, total) | {"Mean": duration(row.total_ns / row.count)} | _occupancy(whole_run.get(row.name)),
-        )
-        for row in steady.kernels[:rows]
-    ]
-    return NameTable("Steady kernels", cells, len(steady.kernels))
-
-
-def api_table(report: Results, rows: int) -> RenderableType:
-    return NameTable("API calls", [(row.name, _times(row)) for row in report.api[:rows]], len(report.api))
-
-
-def site_table(report: Results, rows: int, *, steady: bool = False) -> RenderableType:
-    sites = usual_sites(report) if steady else report.sites
-    cells = [
-        {
-            "Idle": duration(row.idle_ns),
-            "GPU": duration(row.gpu_ns),
-            "Share": share(row.gpu_ns, _gpu_time_ns(report, sites)),
-            "Count": f"{row.count:,}",
-        }
-        for row in sites[:rows]
-    ]
-    title = "Lines" if sites is report.sites else "Steady lines"
-    return NameTable(title, list(zip(line_names(sites[:rows]), cells, strict=True)), len(sites), shorten=False)
-
-
-def _gpu_time_ns(report: Results, sites: list[SiteRow]) -> int:
-    return report.steady.gpu_work_ns if report.steady and sites is report.steady.sites else report.gpu_work_ns
-
-
-def _total(row: Total, whole_ns: int) -> dict[str, str]:
-    return {"Share": share(row.total_ns, whole_ns), "Total": duration(row.total_ns), "Count": f"{row.count:,}"}
-
-
-def _total_table(title: str, totals: Sequence[Total], report: Results, rows: int) -> RenderableType:
-    cells = [(row.name, _total(row, report.gpu_work_ns)) for row in totals[:rows]]
-    return NameTable(title, cells, len(totals), shorten=False)
-
-
-def counter_table(report: Results, rows: int) -> RenderableType:
-    gpus = {device.gpu: f"GPU {at}: " * (len(report.devices) > 1) for at, device in enumerate(report.devices)}
-    cells = [
-        (gpus.get(row.gpu, "") + row.name, {"Mean": quantity(row.mean, row.unit), "Max": quantity(row.max, row.unit)})
-        for row in report.counters[: 3 * rows]
-    ]
-    return NameTable("Counters", cells, len(report.counters), shorten=False)
-
-
-def operator_table(report: Results, rows: int) -> RenderableType:
-    return _total_table("Operators", report.operators, report, rows)
-
-
-def stage_table(report: Results, rows: int) -> RenderableType:
-    return _total_table("Stages", report.stages, report, rows)
-
-
 def idle_lines(report: Results, count: int) -> list[str]:
     """Names the lines with the most idle time, and their main reasons. It leaves out those under 1% of the time."""
     traced = usual_time_ns(report)
@@ -201,6 +94,10 @@ def render_table(report: Results, by: GroupBy, rows: int) -> RenderableType:
     return Group(*notes, table(report, rows) if found else f"No GPU work here has a known {by}.")
 
 
+def _indented(line: str) -> RenderableType:
+    return Padding(Text(line), (0, 0, 0, 2), expand=False)
+
+
 def render_report(report: Results, rows: int = 10) -> RenderableType:
     parts: list[RenderableType] = [Text(note, "bold red") for note in report.notes]
     parts += (Text(printable(line), "bold") for line in report.verdict)
@@ -208,17 +105,13 @@ def render_report(report: Results, rows: int = 10) -> RenderableType:
         parts += _finding(finding, report)
     if report.steps:
         title, *lines = budget_lines(report.steps)
-        parts += [Text(f"\n{printable(title)}", "bold"), *(Text(f"  {line}") for line in lines)]
+        parts += [Text(f"\n{printable(title)}", "bold"), *map(_indented, lines)]
     if lines := idle_lines(report, 5):
         title = "Steady idle time by line" if report.steady else "Idle time by line"
-        parts += [Text(f"\n{title}", "bold"), *(Text(f"  {line}") for line in lines)]
+        parts += [Text(f"\n{title}", "bold"), *map(_indented, lines)]
     whole_run: list[RenderableType] = [Text("\nThe whole run" if report.steady else "", "bold underline")]
     for device in report.devices:
         whole_run += _device(device, 5 if len(report.devices) <= 8 else 0)
-    copies = [
-        (row.name, _times(row, Bytes=size(row.bytes), Rate=f"{size(row.bytes_per_second)}/s")) for row in report.copies
-    ]
-    ranges = [(row.name, _times(row, GPU=duration(row.gpu_ns))) for row in report.ranges[:rows]]
     return Group(
         *parts,
         site_table(report, rows, steady=True),
@@ -227,8 +120,8 @@ def render_report(report: Results, rows: int = 10) -> RenderableType:
         stage_table(report, rows),
         operator_table(report, rows),
         api_table(report, rows),
-        NameTable("Copies and memsets", copies, len(copies)),
-        NameTable("Ranges", ranges, len(report.ranges)),
+        copy_table(report, rows),
+        range_table(report, rows),
         counter_table(report, rows),
     )
 
@@ -263,7 +156,7 @@ def brief(report: Results) -> Iterator[str]:
     for row, name in zip(top, fit([printable(row.name) for row in top], 60), strict=True):
         yield f"{share(row.total_ns, total_ns):>6} {duration(row.total_ns):>8} {row.count:>9,} x {name}"
     if (sites := usual_sites(report)) and (busiest := max(sites, key=lambda row: row.gpu_ns)).gpu_ns:
-        part = share(busiest.gpu_ns, _gpu_time_ns(report, sites))
+        part = share(busiest.gpu_ns, gpu_time_ns(report, sites))
         yield printable(f"GPU  {duration(busiest.gpu_ns):>8} {part:>6}  at {line_names([busiest])[0]}")
     yield from idle_lines(report, 1)
     if report.findings:

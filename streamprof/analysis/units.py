@@ -51,10 +51,10 @@ def size(count: float) -> str:
 
 
 def quantity(value: float, unit: str) -> str:
-    """Shows a sampled value. Other units are text from the source, which a table of numbers has no place for."""
+    """Shows a sampled value."""
     if unit in ("bytes", "bytes/s"):
         return size(value) + unit.removeprefix("bytes")
-    return f"{value:,.4g} {unit if unit.isprintable() and '[' not in unit else ''}".strip()
+    return f"{value:,.4g} {unit}".strip()
 
 
 def share(part: float, whole: float) -> str:

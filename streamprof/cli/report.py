@@ -6,6 +6,7 @@ from typing import Annotated
 import anyio
 import typer
 
+from streamprof import SettingsError
 from streamprof.cli.reading import Json, Seconds, Sources, Top, print_json, report_on
 
 
@@ -26,11 +27,29 @@ By = Annotated[
 ]
 
 
-def report(sources: Sources, by: By = None, json: Json = False, top: Top = 10, seconds: Seconds = None) -> None:
-    """Print a source's totals, its idle time by cause and by line, and what to fix first."""
+Markdown = Annotated[
+    bool, typer.Option("--markdown", help="Print the verdict and the top tables as Markdown, in under 100 lines.")
+]
+
+
+def report(
+    sources: Sources,
+    by: By = None,
+    json: Json = False,
+    markdown: Markdown = False,
+    top: Top = 10,
+    seconds: Seconds = None,
+) -> None:
+    """Print why a job is slow and which line to change, with its steps, idle time and totals."""
+    if markdown and (json or by):
+        raise SettingsError("--markdown cannot be combined with --json or --by: choose one")
     result = anyio.run(report_on, sources, seconds)
     if json:
         return print_json(result)
+    if markdown:
+        from streamprof.analysis.markdown import as_markdown
+
+        return print(as_markdown(result, top), end="")
     from rich.console import Console
 
     from streamprof.analysis.text import render_report, render_table

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import streamprof
 from streamprof import ApiCall, Batch, Gpu, Kernel, Loss, Memcpy, Memory, Pause, Pending, Process, Range
-from streamprof.analysis import idle, intervals, unions
+from streamprof.analysis import intervals, time_use, unions
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.intervals import IntervalSet
 from streamprof.analysis.names import fit, matcher, short_name
@@ -169,7 +169,7 @@ def test_a_long_run_settles_in_bounded_memory_with_the_same_answer(monkeypatch):
         return analysis.report().devices
 
     expected = run()
-    monkeypatch.setattr(idle, "_MAX_HELD_EVENTS", 60)
+    monkeypatch.setattr(time_use, "_MAX_HELD_EVENTS", 60)
     assert run() == expected
 
 

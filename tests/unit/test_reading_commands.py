@@ -28,7 +28,7 @@ def test_tables_fit_the_terminal_and_names_can_be_told_apart(monkeypatch, width)
     monkeypatch.setenv("COLUMNS", str(width))
     lines = cli("report", shared("traces/nccl_rank0.json.gz"), "--top", 60).stdout.splitlines()
     assert max(map(cell_len, lines)) <= width
-    first = next(number for number, line in enumerate(lines) if line.startswith("Kernels"))
+    first = next(number for number, line in enumerate(lines) if line.startswith("Steady kernels"))
     assert len({line[: lines[first].index("Share")] for line in lines[first + 1 : first + 61]}) == 60
 
 

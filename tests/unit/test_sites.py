@@ -7,7 +7,7 @@ from simulated_job import FILE, MS, TORCH, US, Job, origin, site
 
 import streamprof
 from streamprof import Frame, HostSample
-from streamprof.analysis import call_tree, idle, places
+from streamprof.analysis import call_tree, places
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.diff_text import render_diff
 from streamprof.analysis.text import as_plain_text, brief, render_table, render_window
@@ -85,7 +85,7 @@ def test_a_wait_for_data_names_its_line_and_the_line_that_keeps_the_workers_busy
 
 @pytest.mark.parametrize("held", [400_000, 500])
 def test_gaps_shorter_than_the_sampling_interval_go_to_the_lines_that_fill_them(monkeypatch, held):
-    monkeypatch.setattr(idle, "_MAX_HELD_EVENTS", held)
+    monkeypatch.setattr(time_use, "_MAX_HELD_EVENTS", held)
     job = serving()
     rows = by_site(analysed(job.batches(rows=100)).report())
     for line in (20, 21):

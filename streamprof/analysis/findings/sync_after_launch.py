@@ -29,9 +29,9 @@ def sync_after_launch(evidence: Evidence, gpu: GpuEvidence) -> Iterator[Finding]
             evidence.advice(
                 "Queue the next work before waiting, and wait only when the host needs the result.",
                 pytorch="Keep values on the GPU, and read them every so many steps. .item(), .cpu(), .tolist(), "
-                "printing a tensor, `if tensor:` and indexing with a mask all wait.",
+                "printing a tensor, testing one in an if and indexing with a mask all wait.",
                 jax="Read results every so many steps. float(), printing and block_until_ready() all wait.",
-                cupy="Keep values on the GPU. .get(), float() and `if array:` all wait.",
+                cupy="Keep values on the GPU. .get(), float() and testing an array in an if all wait.",
             ),
             top_sites(waits),
             idle,

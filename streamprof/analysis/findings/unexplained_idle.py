@@ -15,6 +15,6 @@ def unexplained_idle(evidence: Evidence, gpu: GpuEvidence) -> Iterator[Finding]:
             "The GPU is idle, and the trace does not show why",
             total_ns(idle),
             f"For {duration(total_ns(idle))} of idle time, the next launch was not recorded, or events were lost.",
-            "Record again with launch calls and host samples, as `streamprof run` does by default.",
+            "Record again with launch calls and host samples, as streamprof run does by default.",
             [],
         )

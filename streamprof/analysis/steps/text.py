@@ -18,17 +18,17 @@ def budget_lines(steps: Steps) -> Iterator[str]:
         shown = [
             (words.get(name, name), time_ns) for name, time_ns in parts.items() if 200 * time_ns >= budget.total_ns
         ]
-        return ", ".join(f"{name} {duration(time_ns)}" for name, time_ns in shown) or "-"
+        return "; ".join(f"{name} {duration(time_ns)}" for name, time_ns in shown) or "nothing large"
 
     whose = f" of rank {steps.rank}" if steps.rank >= 0 else ""
     yield (
         f"The mean step{whose}: {duration(budget.total_ns)} "
         f"(p50 {duration(steps.p50_ns)}, p99 {duration(steps.p99_ns)}, of {steps.steady_count:,} steady ones)"
     )
-    yield f"busy {duration(budget.busy_ns):>8}  {listed(budget.classes)}"
+    yield f"Busy for {duration(budget.busy_ns)}: {listed(budget.classes)}"
     if budget.stages.keys() - {"other"}:
-        yield f"{'':13}  {listed(budget.stages)}"
-    yield f"idle {duration(budget.total_ns - budget.busy_ns):>8}  {listed(budget.idle, REASONS)}"
+        yield f"By stage: {listed(budget.stages)}"
+    yield f"Idle for {duration(budget.total_ns - budget.busy_ns)}: {listed(budget.idle, REASONS)}"
     if steps.other_phases_ns:
         yield f"Between steps, other work such as evaluation took {duration(steps.other_phases_ns)} in all."
     for step in steps.slowest[:_SLOW_STEPS_SHOWN]:
