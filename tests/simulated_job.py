@@ -4,7 +4,10 @@ import random
 from collections import Counter
 from itertools import groupby
 
-from streamprof import ApiCall, Batch, Frame, HostSample, Kernel
+from msgspec.structs import replace
+
+from streamprof import ApiCall, Batch, Frame, HostSample, Kernel, Memcpy, Resource
+from streamprof.analysis.analysis import Analysis
 from streamprof.model import stacks
 from streamprof.model.batch import merge_by_kind
 
@@ -38,11 +41,25 @@ class Job:
         self.idle[site(line)] += max(self.now - max(start, self.gpu_free), 0) * bool(self._launches)
 
     def launch(self, line, length, name="kernel", tid=None, **fields):
-        call = self._call("cudaLaunchKernel", line, 5 * US, tid)
+        self._work(Kernel, self._call("cudaLaunchKernel", line, 5 * US, tid), line, length, name, **fields)
+
+    def copy(self, line, length, direction, size, memory="pinned"):
+        call = self._call("cudaMemcpyAsync", line, 5 * US)
+        self._work(Memcpy, call, line, length, "Memcpy", direction=direction, bytes=size, src_memory=memory)
+
+    def replay(self, line, lengths, call_ns=10 * US):
+        call = self._call("cudaGraphLaunch", line, call_ns)
+        for node, length in enumerate(lengths):
+            self._work(Kernel, call, 90, length, f"node {node % 7}", graph_id=1)
+
+    def load_module(self):
+        self.events.append(Resource("module", self.now, self.now, self.pid, action="created"))
+
+    def _work(self, kind, call, line, length, name, **fields):
         start = max(self.now, self.gpu_free)
         self.gpu_free, self._launches = start + length, self._launches + 1
         fields = origin(line) | {"gpu": "gpu", "launch_ns": call.start_ns, "tid": call.tid} | fields
-        self.events.append(Kernel(name, start, self.gpu_free, self.pid, **fields))
+        self.events.append(kind(name, start, self.gpu_free, self.pid, **fields))
 
     def synchronize(self, line):
         self._call("cudaStreamSynchronize", line, max(self.gpu_free - self.now, 0) + 3 * US)
@@ -64,6 +81,19 @@ class Job:
         for ((line, inner, state, gil_site), times), end in zip(runs, ends, strict=True):
             fields = origin(line, *inner) | {"samples": len(times), "tid": self.pid, "gil_site": gil_site}
             yield HostSample("main", times[0], end, self.pid, reason=stacks.reason_of(fields["stack"], state), **fields)
+
+    def forget_stacks(self):
+        """Leaves what a recording without stacks would have. Its batches must then not be `sampled`."""
+        blank = {"stack": (), "site": "", "stage": "", "operator": ""}
+        self.events = [replace(one, **blank) if hasattr(one, "stack") else one for one in self.events]
+
+    def analysed(self, *more, stacks=True, **options):
+        if not stacks:
+            self.forget_stacks()
+        analysis = Analysis(**options)
+        for batch in self.batches(*more, sampled=stacks):
+            analysis.add(batch)
+        return analysis
 
     def batches(self, *more, sampled=True, rows=1000):
         events = sorted([*self.events, *(self.samples() if sampled else ()), *more], key=lambda event: event.end_ns)

@@ -33,7 +33,7 @@ Block = Heading | Paragraph | Items | NameTable
 
 
 def blocks(report: Results, rows: int = _MAX_ROWS) -> Iterator[Block]:
-    """Yields the verdict, the findings, the step's budget and the top tables. All their text is plain, and unescaped."""
+    """Yields the verdict, the findings, the step's budget and the top tables. All their text is plain."""
     yield Paragraph(" ".join(report.verdict))
     if report.notes:
         more = len(report.notes) - _MAX_NOTES
@@ -89,5 +89,8 @@ def _code(text: str) -> str:
 
 def _escaped(text: str) -> str:
     """Puts each word that has any markup in it, or that would become a link, in a code span."""
-    words = printable(text).split(" ")
-    return " ".join(_code(word) if re.search(r"[][\\`*_<>&|~#@$!]|://|www\.", word) else word for word in words)
+
+    def escape(word: re.Match[str]) -> str:
+        return _code(word[1]) + word[2] if re.search(r"[][\\`*_<>&|~#@$]|://|www\.", word[1]) else word[0]
+
+    return re.sub(r"(\S+?)([.,;:]?)(?=\s|$)", escape, printable(text))

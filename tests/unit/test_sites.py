@@ -7,7 +7,7 @@ from simulated_job import FILE, MS, TORCH, US, Job, origin, site
 
 import streamprof
 from streamprof import Frame, HostSample
-from streamprof.analysis import call_tree, places
+from streamprof.analysis import call_tree, places, time_use
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.diff_text import render_diff
 from streamprof.analysis.text import as_plain_text, brief, render_table, render_window
@@ -78,7 +78,7 @@ def test_a_wait_for_data_names_its_line_and_the_line_that_keeps_the_workers_busy
     assert sum(row.idle_ns for row in report.sites) == report.devices[0].idle_ns
     sentence = "at job.py:10 in main: waiting for a DataLoader, whose workers are at job.py:3"
     assert all(sentence in text for text in (str(report), "\n".join(brief(report))))
-    assert "at job.py:10 in main, waiting for a DataLoader" in report.findings[0].evidence
+    assert (report.findings[0].id, report.findings[0].sites) == ("data_loading", [site(3), site(10)])
     assert (report.start_ns, report.end_ns) == (job.events[0].start_ns, job.now), "samples do not widen the span"
     assert sentence in as_plain_text(render_window(report, 0, 30))
 

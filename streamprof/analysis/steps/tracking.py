@@ -9,6 +9,7 @@ from streamprof.analysis.steps.launches import Launches, Mark
 from streamprof.model.columns import Array
 
 _FIRST_STEPS = 3
+_SURE_AFTER_NS = 5_000_000_000
 _MAX_RANGES = 100_000
 
 
@@ -57,6 +58,11 @@ class Tracker:
         self._range_ends = np.zeros(0, np.int64)
         self._by_ranges = False
 
+    @property
+    def is_sure(self) -> bool:
+        """Whether the loop is unlikely to turn out to be a part of a longer one, or of start-up."""
+        return self._settled or self.covered_ns >= _SURE_AFTER_NS or bool(self._loop and self._loop.trains)
+
     def add_ranges(self, name: str, ends: Array) -> None:
         """Adds the ends of ranges that each mark a step. It keeps to the first name, unless a profiler's comes."""
         if not self.range_name or (name == "ProfilerStep" and name != self.range_name):
@@ -88,7 +94,7 @@ class Tracker:
     def _range_rows(self, final: bool) -> tuple[Array, bool]:
         launch = self._recent.launch
         due = len(self._range_ends) if final else np.searchsorted(self._range_ends, launch[-1])
-        rows = np.unique(np.searchsorted(launch, self._range_ends[:due], "right") - 1)
+        rows = np.unique(np.searchsorted(launch, self._range_ends[:due]) - 1)
         self._range_ends, rows = self._range_ends[due:], rows[rows >= 0]
         if is_new := not self._by_ranges and bool(len(rows)):
             self._by_ranges, self._done = True, 0

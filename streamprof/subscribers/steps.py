@@ -1,0 +1,56 @@
+"""Adds steps to the subscriptions that ask for them."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from streamprof.analysis.steps.events import StepEvents
+from streamprof.hub.mailbox import Mailbox
+from streamprof.model.batch import Batch
+from streamprof.model.events import Event, Step
+from streamprof.model.filters import Filter
+
+
+class WithSteps:
+    """Stands in for a mailbox of every event. It finds the steps in them, and then applies a filter to all."""
+
+    def __init__(self, mailbox: Mailbox, filter: Filter, *, live: bool) -> None:
+        self._mailbox, self._filter = mailbox, filter
+        self._steps: StepEvents | None = StepEvents(live=live)
+        self._ready: deque[Batch[Event]] = deque()
+
+    @property
+    def lost(self) -> int:
+        return self._mailbox.lost
+
+    @property
+    def closed(self) -> bool:
+        return self._mailbox.closed
+
+    async def receive(self) -> Batch[Event] | None:
+        while not self._ready and self._steps:
+            batch = await self._mailbox.receive()
+            self._take([batch] if batch is not None else [], ended=batch is None)
+        return self._ready.popleft() if self._ready else None
+
+    def drain(self) -> Iterable[Batch[Event]]:
+        self._take(self._mailbox.drain(), ended=False)
+        self._take([], ended=self._mailbox.ended)
+        return [self._ready.popleft() for _ in range(len(self._ready))]
+
+    def close(self) -> None:
+        self._ready.clear()
+        self._steps = None
+        self._mailbox.close()
+
+    def _take(self, batches: Iterable[Batch[Event]], *, ended: bool) -> None:
+        if not (steps := self._steps):
+            return
+        for batch in batches:
+            # An export's own steps would come twice.
+            self._offer([] if batch.type is Step else [batch, *steps.add(batch)])
+        if ended:
+            self._steps = None
+            self._offer(steps.finish())
+
+    def _offer(self, batches: list[Batch[Event]]) -> None:
+        self._ready += filter(None, map(self._filter.apply, batches))

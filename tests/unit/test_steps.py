@@ -1,0 +1,347 @@
+"""Steps are found from launches, and their time adds up."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from simulated_job import MS, US, Job, site
+from support import report_on, shared
+
+import streamprof
+from streamprof import Kernel, Pause, Range
+from streamprof.analysis import time_use
+from streamprof.analysis.steps import budgets, finder
+from streamprof.analysis.steps.events import StepEvents
+
+with_and_without_stacks = pytest.mark.parametrize("stacks", [True, False], ids=["stacks", "no stacks"])
+
+
+def layers(job, stage="forward", shape="", count=6):
+    for _ in range(count):
+        job.launch(20, 100 * US, f"layer_norm {stage}", stage=stage)
+        job.launch(21, 400 * US, f"gemm {stage} {shape}", stage=stage)
+        job.launch(22, 100 * US, f"elementwise {stage}", stage=stage)
+
+
+def passes(job, shape=""):
+    layers(job, shape=shape)
+    job.launch(23, 100 * US, "loss")
+    layers(job, "backward", shape)
+
+
+def update(job):
+    for _ in range(3):
+        job.launch(24, 100 * US, "multi_tensor_apply_kernel<FusedAdam>", stage="optimizer")
+
+
+def set_up(job):
+    for _ in range(30):
+        job.launch(5, 10 * US, "normal_kernel")
+        job.launch(5, 10 * US, "fill_kernel")
+    job.run(6, 2000 * MS)
+    job.load_module()
+
+
+def training(job, step):
+    passes(job)
+    update(job)
+
+
+def accumulating(job, step):
+    for _ in range(4):
+        passes(job)
+    update(job)
+
+
+def evaluating(job, step):
+    for _ in range(20 if step % 10 == 5 else 0):
+        layers(job)
+    training(job, step)
+
+
+def varying_shapes(job, step):
+    passes(job, shape=random.Random(step).randrange(9))
+    for _ in range(step % 3):
+        job.launch(21, 0, "splitKreduce", stage="backward")
+    update(job)
+
+
+def logging(job, step):
+    job.copy(19, 0, "HtoD", 10**6)
+    layers(job)
+    if step % 5 == 4:
+        job.launch(30, 0, "mean")
+        job.synchronize(30)
+
+
+def token_loop(job, step):
+    job.launch(19, 0, "embedding", stage="forward")
+    layers(job, shape="prefill" if step % 8 == 0 else "")
+    job.launch(23, 300 * US, "argmax")
+    job.copy(24, 0, "DtoH", 8)
+    job.synchronize(24)
+
+
+def only_layers(job, step):
+    layers(job, count=12)
+    job.synchronize(24)
+
+
+def replays(job, step):
+    job.replay(20, [100 * US] * 30)
+    if step % 8 == 7:
+        job.synchronize(21)
+
+
+def inner_loop(job, step):
+    layers(job)
+    for _ in range(20):
+        job.launch(25, 10 * US, "norm")
+        job.copy(26, 0, "DtoH", 4)
+        job.synchronize(26)
+
+
+STEP_US = {
+    training: 7600,
+    accumulating: 29_500,
+    evaluating: 7600,
+    varying_shapes: 7600,
+    logging: 3600,
+    token_loop: 3900,
+    only_layers: 7200,
+    replays: 3000,
+    inner_loop: 4000,
+}
+
+
+def job_of(step, count=40):
+    job = Job()
+    set_up(job)
+    for number in range(count):
+        step(job, number)
+    job.synchronize(40)
+    job.run(41, 1000 * MS)
+    job.copy(42, 10 * MS, "DtoH", 10**8)
+    return job
+
+
+def assert_adds_up(budget):
+    assert sum(budget.stages.values()) == sum(budget.classes.values()) == budget.busy_ns
+    assert budget.busy_ns + sum(budget.idle.values()) == budget.total_ns
+    assert min([*budget.stages.values(), *budget.classes.values(), *budget.idle.values()]) > 0
+
+
+@with_and_without_stacks
+@pytest.mark.parametrize("step", STEP_US, ids=lambda step: step.__name__)
+def test_the_step_is_found_and_start_up_and_teardown_are_left_out(step, stacks):
+    report = job_of(step).analysed(stacks=stacks).report()
+    assert report.steps.count == 40
+    assert report.steps.mean_ns == pytest.approx(STEP_US[step] * US, rel=0.03)
+    assert report.steady.busy_share > 0.94 > 0.3 > report.busy_share
+    assert (report.steady.startup_ns // 10**9, report.steady.teardown_ns // 10**9) == (2, 1)
+    assert "normal_kernel" in {row.name for row in report.kernels} - {row.name for row in report.steady.kernels}
+    assert report.steps.other_phases_ns == (4 * 20 * 3600 * US if step is evaluating else 0)
+    assert "unknown" not in report.steps.budget.idle
+    assert_adds_up(report.steps.budget)
+
+
+@pytest.mark.parametrize("step", STEP_US, ids=lambda step: step.__name__)
+def test_a_run_that_is_analysed_in_pieces_has_the_same_steps(monkeypatch, step):
+    whole = job_of(step, 120).analysed().report()
+    monkeypatch.setattr(time_use, "_MAX_HELD_EVENTS", 1500)
+    monkeypatch.setattr(finder, "_MAX_LAUNCHES", 1500)
+    monkeypatch.setattr(budgets, "_MAX_ROWS", 64)
+    analysis = job_of(step, 120).analysed()
+    report, bars = analysis.report(), analysis.step_bars()
+    assert report.steps.count == 120
+    assert report.steps.mean_ns == pytest.approx(whole.steps.mean_ns, rel=0.01)
+    assert abs(report.steady.end_ns - whole.steady.end_ns) <= whole.steps.mean_ns * 1.01
+    assert report.steady.busy_ns + report.steady.idle_ns == report.steady.end_ns - report.steady.start_ns
+    assert len(bars) <= 64 + 2 * 16
+    assert [bar.start_ns for bar in bars[1:]] == [bar.end_ns for bar in bars[:-1]]
+    assert sum(bar.steps for bar in bars if bar.phase == "steady") == report.steps.steady_count
+
+
+def test_the_budget_has_stages_classes_and_reasons_and_a_slow_step_says_what_differs():
+    def step(job, number):
+        job.run(18, 500 * MS if number == 20 else 0, state="gc")
+        training(job, number)
+        job.synchronize(25)
+
+    steps = job_of(step, 41).analysed().report().steps
+    assert steps.budget.stages == {
+        "forward": 3600 * US,
+        "backward": 3600 * US,
+        "optimizer": 300 * US,
+        "other": 100 * US,
+    }
+    assert steps.budget.classes == {
+        "gemm": 4800 * US,
+        "elementwise": 1500 * US,
+        "normalisation": 1200 * US,
+        "other": 100 * US,
+    }
+    assert steps.budget.idle["gc"] == pytest.approx(500 * MS / 40, rel=0.01)
+    assert [(slow.number, slow.difference) for slow in steps.slowest] == [(20, "500 ms more idle (collecting garbage)")]
+
+
+def test_communication_gets_only_the_time_that_no_other_work_has():
+    job, beside = Job(), []
+    for step in range(20):
+        start = max(job.now, job.gpu_free) + 10 * US
+        fields = {"gpu": "gpu", "launch_ns": job.now + 1, "stream": 2}
+        beside.append(Kernel("ncclDevKernel_AllReduce", start, start + 7300 * US + MS, job.pid, **fields))
+        passes(job)
+        job.gpu_free = beside[-1].end_ns
+        update(job)
+        job.synchronize(step)
+    budget = job.analysed(*beside).report().steps.budget
+    assert budget.classes["gemm"] == 4800 * US
+    assert budget.classes["communication"] == pytest.approx(MS, rel=0.02)
+    assert_adds_up(budget)
+
+
+@with_and_without_stacks
+def test_compiling_again_in_mid_run_is_not_start_up(stacks):
+    def step(job, number):
+        if number == 20:
+            job.run(20, 3000 * MS)
+            job.load_module()
+        training(job, number)
+
+    report = job_of(step).analysed(stacks=stacks).report()
+    assert (report.steps.count, report.steady.startup_ns // 10**9) == (40, 2)
+    assert (report.findings[0].id, report.findings[0].sites) == ("recompilation", [site(20)] * stacks)
+    assert report.findings[0].at_stake_ns == pytest.approx(2850 * MS, rel=0.01)
+
+
+def test_an_autotuner_is_start_up_although_it_repeats_for_longer():
+    job = Job()
+    for candidate in range(100):
+        job.run(3, 30 * MS)
+        job.load_module()
+        job.launch(3, 5 * MS, "compare")
+        job.launch(3, MS, f"candidate {candidate % 3}")
+    for _ in range(200):
+        job.replay(20, [MS] * 5)
+    report = job.analysed(stacks=False).report()
+    assert (report.steps.count, report.steps.mean_ns, report.findings) == (200, 5 * MS, [])
+    assert report.steady.kernels[0].name.startswith("node")
+
+
+def test_a_later_loop_takes_over_from_one_that_has_ended(monkeypatch):
+    monkeypatch.setattr(time_use, "_MAX_HELD_EVENTS", 1000)
+    monkeypatch.setattr(finder, "_MAX_LAUNCHES", 1000)
+    job = Job()
+    for step in range(100):
+        token_loop(job, step)
+    for step in range(300):
+        training(job, step)
+    steps = job.analysed().report().steps
+    assert steps.mean_ns == 7600 * US
+    assert steps.count >= 270
+
+
+@pytest.mark.parametrize("name", ["ProfilerStep#{}", "step", "train_step {}"])
+def test_ranges_mark_the_steps_where_they_exist(name):
+    job, ranges = Job(), []
+    for step in range(3):
+        start = job.now
+        for _ in range(5):
+            training(job, step)
+        ranges.append(Range(name.format(step), start, job.now, job.pid, tid=job.pid))
+    steps = job.analysed(*ranges).report().steps
+    assert (steps.count, steps.mean_ns, steps.range) == (3, 5 * 7600 * US, name.rstrip(" #{}"))
+
+
+def test_it_says_so_when_nothing_repeats():
+    job = Job()
+    set_up(job)
+    for number in range(50):
+        job.launch(number + 10, MS, f"kernel {number}")
+    report = job.analysed().report()
+    assert (report.steps, report.steady) == (None, None)
+    assert "No whole step repeats" in str(report)
+
+
+def test_a_step_with_a_pause_in_it_is_not_timed():
+    pauses = []
+
+    def step(job, number):
+        if number == 20:
+            job.synchronize(9)
+            pauses.append(Pause("paused", job.now, job.now + 900 * MS, job.pid))
+            job.run(9, 900 * MS)
+        training(job, number)
+
+    job = job_of(step)
+    report = job.analysed(*pauses).report()
+    assert (report.steps.steady_count, report.steps.max_ns, report.findings) == (38, 7600 * US, [])
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 3), st.integers(0, 900), st.integers(0, 3000), st.booleans()), min_size=1, max_size=7
+    ),
+    st.integers(1, 9),
+)
+def test_any_job_has_budgets_that_add_up_and_stakes_that_count_once(body, steps):
+    job = Job()
+    for _ in range(steps):
+        for kernel, host_us, gpu_us, waits in body:
+            job.run(10, host_us * US)
+            job.launch(20 + kernel, gpu_us * US + 1, f"k{kernel}")
+            if waits:
+                job.synchronize(30)
+    analysis = job.analysed()
+    report = analysis.report()
+    for bar in analysis.step_bars():
+        assert_adds_up(bar.budget)
+    if steady := report.steady:
+        assert steady.busy_ns + steady.idle_ns == steady.end_ns - steady.start_ns
+        assert sum(finding.at_stake_ns for finding in report.findings) <= steady.idle_ns + len(body) * 8
+        assert report.findings or steady.busy_share >= 0.9
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_step_events_are_those_of_the_report_and_never_a_models_layers(live):
+    job, maker = job_of(accumulating), StepEvents(live=live)
+    batches = [step for batch in job.batches(rows=50) for step in maker.add(batch)]
+    early = sum(map(len, batches))
+    steps = [step for batch in batches + maker.finish() for step in batch]
+    bars = job.analysed().step_bars()
+    assert [(step.number, step.end_ns) for step in steps] == [(bar.number, bar.end_ns) for bar in bars]
+    assert {(step.kernels, step.gpu, step.tid) for step in steps} == {(151, "gpu", job.pid)}
+    assert early >= 30 if live else early == 0
+
+
+def test_diff_compares_the_step_and_its_parts():
+    def waiting(job, number):
+        training(job, number)
+        job.synchronize(25)
+        job.run(26, 20 * MS, state="sleep")
+
+    result = streamprof.diff(*(job_of(step).analysed().report() for step in (waiting, training)))
+    assert result.step.change == pytest.approx(7.6 / 27.6 - 1, abs=0.01)
+    assert (result.step_parts[0].name, result.step_parts[0].added_ns) == ("idle: sleeping", -20 * MS)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "mean_ms", "busy", "first"),
+    [
+        ("vision_train", 45, 377, 0.10, "data_loading"),
+        ("lightning_bert", 80, 117, 0.83, "host_stalls"),
+        ("compiled", 600, 14, 0.25, "recompilation"),
+        ("graph_server", 1000, 2.4, 0.54, "host_stalls"),
+        ("ddp", 30, 65, None, "straggler"),
+    ],
+)
+async def test_real_jobs_without_stacks(name, count, mean_ms, busy, first):
+    report = await report_on(shared(f"recordings/{name}.arrows"))
+    assert (report.steps.count, report.steps.mean_ns / MS) == pytest.approx((count, mean_ms), rel=0.1)
+    assert busy is None or report.steady.busy_share == pytest.approx(busy, abs=0.05)
+    assert report.findings[0].id == first
+    assert not {"pageable_copies", "communication_not_overlapped"} & {finding.id for finding in report.findings}
+    assert_adds_up(report.steps.budget)
