@@ -1,25 +1,24 @@
-"""Reads the value of an event whose kind has the `COUNTER` trait."""
+"""Reads the values of events whose kind has the `COUNTER` trait."""
 
 from typing import NamedTuple
 
+from streamprof.formats.rows import distinct
+from streamprof.model.batch import Batch
+from streamprof.model.columns import Array
 from streamprof.model.events import Event
 
 
-class CounterValue(NamedTuple):
-    """One point of a counter's track."""
-
+class CounterTrack(NamedTuple):
+    pid: int
+    device: int
     gpu: str
     name: str
     unit: str
-    value: float
 
 
-def counter_value(event: Event) -> CounterValue:
-    """Returns the point that an event gives, from the fields that its kind's `series` names."""
-    series = event.series
-    return CounterValue(
-        getattr(event, "gpu", ""),
-        event.name if series.name is None else series.name,
-        getattr(event, "unit", "") if series.unit is None else series.unit,
-        getattr(event, series.value),
-    )
+def counter_tracks(batch: Batch[Event]) -> tuple[Array, list[CounterTrack]]:
+    """Returns each event's position in a list of tracks, and that list. The kind's `series` says where to look."""
+    series = batch.type.series
+    codes, rows = distinct(batch, CounterTrack._fields)
+    fixed = {field: text for field, text in (("name", series.name), ("unit", series.unit)) if text is not None}
+    return codes, [CounterTrack(**{"gpu": "", "unit": ""} | row | fixed) for row in rows]

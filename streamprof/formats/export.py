@@ -13,8 +13,8 @@ from streamprof.formats.base import Writer
 from streamprof.formats.destination import already_exists
 from streamprof.formats.locking import PathLock
 from streamprof.formats.registry import WRITE_EXTENSIONS, writer_for
-from streamprof.model.batch import Batch, events_of
-from streamprof.model.columns import distinct_rows
+from streamprof.model.batch import Batch, events_of, merge_by_kind
+from streamprof.model.columns import distinct_rows, rows_by_code
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
 
@@ -48,14 +48,13 @@ class Export:
         # Events of no known process, such as a GPU's counters, go in the first rank's file.
         first = min(self._ranks.values(), default=0)
         by_rank: defaultdict[int, list[Batch[Event]]] = defaultdict(list)
-        for batch in batches:
+        for batch in filter(len, batches):
             codes, pids = distinct_rows([batch["pid"]])
-            ranks = [self._ranks.get(pid, first) for (pid,) in pids]
-            rank_of_row = np.array(ranks)[codes]
-            for rank in set(ranks):
-                by_rank[rank].append(batch.where(rank_of_row == rank))
+            ranks, groups = np.unique([self._ranks.get(pid, first) for (pid,) in pids], return_inverse=True)
+            for rank, rows in zip(ranks.tolist(), rows_by_code(groups[codes], len(ranks)), strict=True):
+                by_rank[rank].append(batch if len(ranks) == 1 else batch.select(rows))
         for rank in sorted(by_rank):
-            self._part(self._path.replace(RANK, str(rank))).write(by_rank[rank])
+            self._part(self._path.replace(RANK, str(rank))).write(merge_by_kind(by_rank[rank]))
         return None
 
     def close(self) -> None:

@@ -1,113 +1,55 @@
 """Writes Perfetto's protobuf traces, without depending on a protobuf library."""
 
-import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO
 
-import msgspec
 import numpy as np
 
-from streamprof.formats.counters import counter_value
-from streamprof.formats.perfetto_fields import (
-    DebugAnnotation,
-    InternedData,
-    InternedString,
-    ProcessDescriptor,
-    Trace,
-    TracePacket,
-    TrackDescriptor,
-    TrackEvent,
-)
-from streamprof.model.batch import Batch, without_entries
+from streamprof.formats.counters import counter_tracks
+from streamprof.formats.perfetto_details import Details
+from streamprof.formats.perfetto_fields import ProcessDescriptor, Trace, TracePacket, TrackDescriptor, TrackEvent
+from streamprof.formats.perfetto_wire import each_fixed, each_nested, each_number, nested, number
+from streamprof.formats.rows import Piece, distinct, encoded, in_parts, only, pick
+from streamprof.model.batch import Batch, events_of, without_entries
 from streamprof.model.calls import SUBMITTING
-from streamprof.model.columns import fields_of
-from streamprof.model.events import ApiCall, Event, GpuWork, HostSample, Memory, Process, Stack, Trait
+from streamprof.model.columns import Array, distinct_rows, rows_by_code
+from streamprof.model.events import ApiCall, Collective, Event, Memory, Process, Trait
 
-# Protobuf's wire types.
-_VARINT, _FIXED64, _LENGTH_DELIMITED = 0, 1, 2
-
-_SEQUENCE_ID = 1
-_MAX_INTERNED_STRINGS = 100_000
-_MAX_INTERNED_CHARACTERS = 64_000_000
-# These fields are long and recur, so each value is written once.
-_INTERNED_FIELDS = ("stack", "site", "gil_site", "operator")
-# A slice or its track already shows these fields.
-_NOT_ANNOTATED = ("name", "start_ns", "end_ns", "pid", "raw_name")
 # Other counters' tracks are titled with their name and unit.
 _COUNTER_TITLES = {Memory.kind: "live bytes"}
+_TRACK_COLUMNS = ("pid", "device", "gpu", "stream", "tid", "worker")
+
+_SEQUENCE = number(TracePacket.trusted_packet_sequence_id, 1)
+_USES_INTERNED_NAMES = number(TracePacket.sequence_flags, TracePacket.SEQ_NEEDS_INCREMENTAL_STATE)
+_CLEAR_INTERNED_NAMES = nested(
+    Trace.packet, _SEQUENCE, number(TracePacket.sequence_flags, TracePacket.SEQ_INCREMENTAL_STATE_CLEARED)
+)
 
 
-def _varint(value: int) -> bytes:
-    value &= (1 << 64) - 1
-    out = bytearray()
-    while value > 127:
-        out.append(value & 127 | 128)
-        value >>= 7
-    out.append(value)
-    return bytes(out)
+def _event_packets(times: Array, fields: Sequence[Piece], flags: bytes = b"") -> tuple[Piece, ...]:
+    """Returns a packet for each row, with these fields of `TrackEvent`."""
+    event = each_nested(TracePacket.track_event, *fields)
+    return each_nested(Trace.packet, _SEQUENCE, flags, *each_number(TracePacket.timestamp, times), *event)
 
 
-def _number(field: int, value: int) -> bytes:
-    return _varint(field << 3 | _VARINT) + _varint(value)
-
-
-def _fixed(field: int, format: str, value: float) -> bytes:
-    return _varint(field << 3 | _FIXED64) + struct.pack(format, value)
-
-
-def _nested(field: int, *parts: bytes | str) -> bytes:
-    payload = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
-    return _varint(field << 3 | _LENGTH_DELIMITED) + _varint(len(payload)) + payload
-
-
-def _packet(*parts: bytes) -> bytes:
-    return _nested(Trace.packet, _number(TracePacket.trusted_packet_sequence_id, _SEQUENCE_ID), *parts)
-
-
-def _descriptor_packet(uuid: int, *parts: bytes) -> bytes:
-    return _packet(_nested(TracePacket.track_descriptor, _number(TrackDescriptor.uuid, uuid), *parts))
-
-
-def _track_event(time_ns: int, type: int, track: int, *parts: bytes) -> bytes:
-    """Returns the fields of a packet that holds one event."""
-    return _number(TracePacket.timestamp, time_ns) + _nested(
-        TracePacket.track_event, _number(TrackEvent.type, type), _number(TrackEvent.track_uuid, track), *parts
-    )
-
-
-_CLEAR_INTERNED_NAMES = _packet(_number(TracePacket.sequence_flags, TracePacket.SEQ_INCREMENTAL_STATE_CLEARED))
-_USES_INTERNED_NAMES = _number(TracePacket.sequence_flags, TracePacket.SEQ_NEEDS_INCREMENTAL_STATE)
-
-
-class _InternedStrings:
-    """Numbers the strings that packets refer to. Each is defined in the first packet that uses it."""
-
-    def __init__(self) -> None:
-        self._ids: dict[tuple[int, str | Stack], int] = {}
-        self._characters = 0
-        self._definitions: list[bytes] = []
-
-    @property
-    def full(self) -> bool:
-        return len(self._ids) >= _MAX_INTERNED_STRINGS or self._characters >= _MAX_INTERNED_CHARACTERS
-
-    def id_of(self, table: int, value: str | Stack) -> int:
-        """`table` is a field of `InternedData`. A stack is written with one frame on each line, outermost first."""
-        if (iid := self._ids.get((table, value))) is None:
-            iid = self._ids[table, value] = len(self._ids) + 1
-            text = value if isinstance(value, str) else "\n".join(f"{f.file}:{f.line} in {f.function}" for f in value)
-            self._characters += len(text)
-            # An EventName has the same field numbers as an InternedString.
-            self._definitions.append(
-                _nested(table, _number(InternedString.iid, iid), _nested(InternedString.str, text))
-            )
-        return iid
-
-    def take_definitions(self) -> bytes:
-        """Returns the packet field that defines the strings that are new since the last call."""
-        new, self._definitions = self._definitions, []
-        return _nested(TracePacket.interned_data, *new) if new else b""
+def _rows_of_slices(starts: Array, ends: Array, row_ends: list[int]) -> Array | int:
+    """Puts each slice, in order, in the first row that is free by its start. It updates when each row is next free."""
+    if row_ends[0] <= starts[0] and (ends[:-1] <= starts[1:]).all():
+        row_ends[0] = int(ends[-1])
+        return 0
+    rows = []
+    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+        row = 0
+        for free_from in row_ends:
+            if free_from <= start:
+                row_ends[row] = end
+                break
+            row += 1
+        else:
+            row_ends.append(end)
+        rows.append(row)
+    return np.array(rows)
 
 
 class PerfettoWriter:
@@ -115,24 +57,24 @@ class PerfettoWriter:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._strings = _InternedStrings()
+        self._details = Details()
         self._tracks: dict[Hashable, int] = {}
-        self._ends: dict[Hashable, list[int]] = {}
+        self._row_ends: dict[tuple[int, str], list[int]] = {}
         self._first_gpus: dict[tuple[int, int], str] = {}
         file.write(_CLEAR_INTERNED_NAMES)
 
     def write(self, batches: Sequence[Batch[Event]]) -> None:
         for batch in map(without_entries, batches):
             timed = batch.where(batch.timed)
-            packets = self._counter if batch.has(Trait.COUNTER) else self._slice
-            for part in timed.select(np.lexsort((-timed["end_ns"], timed["start_ns"]))).split(4096):
-                self._file.write(
-                    b"".join(
-                        packet
-                        for event in part
-                        for packet in (self._process(event) if isinstance(event, Process) else packets(event))
-                    )
-                )
+            if batch.type is Process:
+                for process in events_of(Process, [timed]):
+                    self._describe_process(process)
+                continue
+            if (timed["start_ns"][:-1] >= timed["start_ns"][1:]).any():
+                timed = timed.select(np.lexsort((-timed["end_ns"], timed["start_ns"])))
+            for part in in_parts(timed):
+                packets = self._counters(part) if batch.has(Trait.COUNTER) else self._slices(part)
+                self._file.write(encoded(len(part), *packets))
 
     def close(self) -> None:
         self._file.close()
@@ -141,79 +83,82 @@ class PerfettoWriter:
         with suppress(OSError):
             self._file.close()
 
-    def _process(self, process: Process) -> Iterator[bytes]:
-        uuid = self._tracks.setdefault(("process", process.pid), len(self._tracks) + 1)
+    def _describe(self, key: Hashable, *fields: bytes) -> int:
+        """Writes a track's descriptor, and returns its uuid."""
+        uuid = self._tracks.setdefault(key, len(self._tracks) + 1)
+        descriptor = nested(TracePacket.track_descriptor, number(TrackDescriptor.uuid, uuid), *fields)
+        self._file.write(nested(Trace.packet, _SEQUENCE, descriptor))
+        return uuid
+
+    def _describe_process(self, process: Process) -> None:
         title = f"{process.name} (rank {process.rank})" if process.rank >= 0 else process.name
-        fields = _number(ProcessDescriptor.pid, process.pid), _nested(ProcessDescriptor.process_name, title)
-        yield _descriptor_packet(uuid, _nested(TrackDescriptor.process, *fields))
+        fields = number(ProcessDescriptor.pid, process.pid), nested(ProcessDescriptor.process_name, title)
+        self._describe(process.pid, nested(TrackDescriptor.process, *fields))
 
-    def _gpu_title(self, event: Event, gpu: str) -> str:
+    def _track(self, pid: int, title: str, row: int = 0, *extra: bytes) -> bytes:
+        """Returns the field that puts an event on a track. It describes the track and its process if they are new."""
+        if pid not in self._tracks:
+            process = nested(TrackDescriptor.process, number(ProcessDescriptor.pid, pid))
+            self._describe(pid, process if pid > 0 else nested(TrackDescriptor.name, "Whole machine"))
+        if (key := (pid, title, row)) not in self._tracks:
+            parent = number(TrackDescriptor.parent_uuid, self._tracks[pid])
+            self._describe(key, nested(TrackDescriptor.name, title), parent, *extra)
+        return number(TrackEvent.track_uuid, self._tracks[key])
+
+    def _gpu_title(self, pid: int, device: int, gpu: str) -> str:
         """Names a GPU by its number, and adds its UUID if another GPU has that number, as on several hosts."""
-        first = self._first_gpus.setdefault((event.pid, event.device), gpu)
-        return f"GPU {event.device}" if gpu == first else f"GPU {event.device} ({gpu})"
+        first = self._first_gpus.setdefault((pid, device), gpu)
+        return f"GPU {device}" if gpu == first else f"GPU {device} ({gpu})"
 
-    def _describe_track(self, pid: int, title: str, row: int = 0, *extra: bytes) -> Iterator[bytes]:
-        """Yields the descriptors of a track and of its process, unless they have been written."""
-        if ("process", pid) not in self._tracks:
-            uuid = self._tracks["process", pid] = len(self._tracks) + 1
-            if pid > 0:
-                yield _descriptor_packet(uuid, _nested(TrackDescriptor.process, _number(ProcessDescriptor.pid, pid)))
-            else:
-                yield _descriptor_packet(uuid, _nested(TrackDescriptor.name, "Whole machine"))
-        if (pid, title, row) not in self._tracks:
-            uuid = self._tracks[pid, title, row] = len(self._tracks) + 1
-            parent = _number(TrackDescriptor.parent_uuid, self._tracks["process", pid])
-            yield _descriptor_packet(uuid, _nested(TrackDescriptor.name, title), parent, *extra)
+    def _title(self, kind: type[Event], row: dict[str, Any]) -> str:
+        if Trait.GPU_WORK in kind.traits or kind is Collective:
+            lane = "collectives" if kind is Collective else f"stream {row['stream']}"
+            return f"{self._gpu_title(row['pid'], row['device'], row['gpu'])} {lane}"
+        if Trait.THREAD_LANE not in kind.traits:
+            return kind.kind
+        if row.get("worker", -1) >= 0:
+            return f"Worker {row['worker']} thread {row['tid']} {kind.lane}"
+        return f"Thread {row['tid']} {kind.lane}"
 
-    def _counter(self, event: Event) -> Iterator[bytes]:
-        gpu, name, unit, value = counter_value(event)
-        title = f"{self._gpu_title(event, gpu)} {_COUNTER_TITLES.get(event.kind) or f'{name} ({unit})'}"
-        yield from self._describe_track(event.pid, title, 0, _nested(TrackDescriptor.counter))
-        track, point = self._tracks[event.pid, title, 0], _fixed(TrackEvent.double_counter_value, "<d", value)
-        yield _packet(_track_event(event.start_ns, TrackEvent.TYPE_COUNTER, track, point))
+    def _counters(self, batch: Batch[Event]) -> tuple[Piece, ...]:
+        codes, counters = counter_tracks(batch)
+        tracks = []
+        for pid, device, gpu, name, unit in counters:
+            title = f"{self._gpu_title(pid, device, gpu)} {_COUNTER_TITLES.get(batch.kind) or f'{name} ({unit})'}"
+            tracks.append(self._track(pid, title, 0, nested(TrackDescriptor.counter)))
+        values = each_fixed(TrackEvent.double_counter_value, batch[batch.type.series.value].astype(np.float64))
+        fields = number(TrackEvent.type, TrackEvent.TYPE_COUNTER), pick(tracks, codes), *values
+        return _event_packets(batch["start_ns"], fields)
 
-    def _slice(self, event: Event) -> Iterator[bytes]:
-        if is_gpu_work := Trait.GPU_WORK in event.traits:
-            title = f"{self._gpu_title(event, cast(GpuWork, event).gpu)} stream {event.stream}"
-        elif isinstance(event, HostSample) and event.worker >= 0:
-            title = f"Worker {event.worker} thread {event.tid} {event.lane}"
-        elif Trait.THREAD_LANE in event.traits:
-            title = f"Thread {getattr(event, 'tid', -1)} {event.lane}"
-        else:
-            title = event.kind
-        # The slices of a track must nest. So each goes on the first free one of several tracks with the same title,
-        # which Perfetto shows as one.
-        ends = self._ends.setdefault((event.pid, title), [])
-        row = next((row for row, end in enumerate(ends) if end <= event.start_ns), len(ends))
-        ends[row : row + 1] = [event.end_ns]
-        yield from self._describe_track(event.pid, title, row)
-        track = self._tracks[event.pid, title, row]
+    def _slice_tracks(self, batch: Batch[Event]) -> Piece:
+        """The slices of a track must nest. So each goes on the first free one of several tracks with the same title,
+        which Perfetto shows as one.
+        """
+        codes, places = distinct(batch, _TRACK_COLUMNS)
+        numbers: dict[tuple[int, str], int] = {}
+        lane_of_place = [numbers.setdefault((row["pid"], self._title(batch.type, row)), len(numbers)) for row in places]
+        lanes, lane_codes, rows = list(numbers), np.array(lane_of_place)[codes], np.zeros(len(batch), np.int64)
+        for lane, own in zip(lanes, rows_by_code(lane_codes, len(lanes)), strict=True):
+            row_ends = self._row_ends.setdefault(lane, [0])
+            rows[own] = _rows_of_slices(batch["start_ns"][own], batch["end_ns"][own], row_ends)
+        codes, tracks = distinct_rows([lane_codes, rows])
+        return pick([self._track(*lanes[lane], row) for lane, row in tracks], codes)
 
-        if self._strings.full:
-            self._strings = _InternedStrings()
-            yield _CLEAR_INTERNED_NAMES
-        name = self._strings.id_of(InternedData.event_names, event.name)
-        details = [_number(TrackEvent.name_iid, name), _nested(TrackEvent.categories, event.kind)]
-        details += _annotations(event, self._strings)
-        if is_gpu_work or (isinstance(event, ApiCall) and event.group in SUBMITTING):
-            details.append(_fixed(TrackEvent.flow_ids, "<Q", (event.pid << 40 ^ event.correlation_id) & (1 << 64) - 1))
-        type = TrackEvent.TYPE_SLICE_BEGIN if event.duration_ns else TrackEvent.TYPE_INSTANT
-        yield _packet(
-            _track_event(event.start_ns, type, track, *details), self._strings.take_definitions(), _USES_INTERNED_NAMES
-        )
-        if event.duration_ns:
-            yield _packet(_track_event(event.end_ns, TrackEvent.TYPE_SLICE_END, track))
-
-
-def _annotations(event: Event, strings: _InternedStrings) -> Iterator[bytes]:
-    for field in fields_of(type(event)):
-        if field.name not in _NOT_ANNOTATED and (value := getattr(event, field.name)) != field.default:
-            if isinstance(value, int):
-                encoded = _number(DebugAnnotation.int_value, value)
-            elif field.name in _INTERNED_FIELDS:
-                iid = strings.id_of(InternedData.debug_annotation_string_values, value)
-                encoded = _number(DebugAnnotation.string_value_iid, iid)
-            else:
-                text = value if isinstance(value, str) else msgspec.json.encode(value)
-                encoded = _nested(DebugAnnotation.string_value, text)
-            yield _nested(TrackEvent.debug_annotations, _nested(DebugAnnotation.name, field.name), encoded)
+    def _slices(self, batch: Batch[Event]) -> tuple[Piece, ...]:
+        if self._details.full:
+            self._details = Details()
+            self._file.write(_CLEAR_INTERNED_NAMES)
+        track, lasts = self._slice_tracks(batch), batch.duration_ns > 0
+        types = np.where(lasts, TrackEvent.TYPE_SLICE_BEGIN, TrackEvent.TYPE_INSTANT)
+        fields = [*each_number(TrackEvent.type, types), track, *self._details.of(batch)]
+        if batch.has(Trait.GPU_WORK) or batch.type is ApiCall:
+            linked = batch["correlation_id"] >= 0
+            if batch.type is ApiCall:
+                linked &= batch.texts("group").test(SUBMITTING.__contains__)
+            flows = batch["pid"].astype(np.int64) << 40 ^ batch["correlation_id"]
+            fields.append(only(linked, *each_fixed(TrackEvent.flow_ids, flows)))
+        for definition in self._details.take_definitions():
+            interned = nested(TracePacket.interned_data, definition)
+            self._file.write(nested(Trace.packet, _SEQUENCE, _USES_INTERNED_NAMES, interned))
+        ends = _event_packets(batch["end_ns"], [number(TrackEvent.type, TrackEvent.TYPE_SLICE_END), track])
+        return *_event_packets(batch["start_ns"], fields, _USES_INTERNED_NAMES), only(lasts, *ends)

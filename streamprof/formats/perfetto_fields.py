@@ -34,11 +34,11 @@ class ProcessDescriptor:
 
 
 class TrackEvent:
+    category_iids = 3
     debug_annotations = 4
     type = 9
     name_iid = 10
     track_uuid = 11
-    categories = 22
     double_counter_value = 44
     flow_ids = 47
 
@@ -49,14 +49,15 @@ class TrackEvent:
 
 
 class DebugAnnotation:
+    name_iid = 1
     int_value = 4
-    string_value = 6
-    name = 10
     string_value_iid = 17
 
 
 class InternedData:
+    event_categories = 1
     event_names = 2
+    debug_annotation_names = 3
     debug_annotation_string_values = 29
 
 

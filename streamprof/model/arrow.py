@@ -17,8 +17,8 @@ _type_of = cache(pa.from_numpy_dtype)
 
 
 def number_array(column: Array, valid: Array | None = None) -> pa.Array:
-    data = _bits(column) if column.dtype.kind == "b" else pa.py_buffer(contiguous(column))
-    validity = None if valid is None else _bits(valid)
+    data = bitmap(column) if column.dtype.kind == "b" else pa.py_buffer(contiguous(column))
+    validity = None if valid is None else bitmap(valid)
     return pa.Array.from_buffers(_type_of(column.dtype), len(column), [validity, data])
 
 
@@ -27,6 +27,13 @@ def string_array(values: Sequence[str]) -> pa.Array:
     offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(encoded) + 1)
     return pa.Array.from_buffers(
         pa.string(), len(encoded), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
+def binary_array(values: Sequence[bytes]) -> pa.Array:
+    offsets = np.fromiter(accumulate(map(len, values), initial=0), np.int64, len(values) + 1)
+    return pa.Array.from_buffers(
+        pa.large_binary(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
     )
 
 
@@ -40,5 +47,5 @@ def _only(text: str) -> pa.Array:
     return string_array([text])
 
 
-def _bits(flags: Array) -> pa.Buffer:
+def bitmap(flags: Array) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))

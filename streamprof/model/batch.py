@@ -242,7 +242,7 @@ class Batch(Generic[E_co]):
         if isinstance(rows, slice):
             count = len(range(self._length)[rows])
         else:
-            count = len(rows := np.arange(self._length)[rows])
+            count = len(rows := _positions(rows, self._length))
         columns = {
             name: Texts(picked(data.codes, rows, count), data.values).compacted()
             if isinstance(data, Texts)
@@ -299,6 +299,14 @@ class Batch(Generic[E_co]):
                 for name, data in columns.items()
             }
         )
+
+
+def _positions(rows: Array, length: int) -> Array:
+    """Returns the positions that an index picks. For an array of positions, the cost does not depend on `length`."""
+    if isinstance(rows, np.ndarray) and rows.dtype == np.intp and len(rows) and 0 <= rows.min() <= rows.max() < length:
+        return rows
+    positions: Array = np.arange(length)[rows]
+    return positions
 
 
 def _listed(column: Array) -> Iterable[Any]:

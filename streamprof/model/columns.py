@@ -166,6 +166,14 @@ def distinct_rows(columns: Sequence[Array]) -> tuple[Array, list[tuple[int, ...]
     return codes, list(zip(*(column[examples].tolist() for column in columns), strict=True))
 
 
+def rows_by_code(codes: Array, size: int) -> list[Array]:
+    """For each code below `size`, the positions of the rows that have it, ascending."""
+    if size == 1:
+        return [np.arange(len(codes))]
+    order = np.argsort(codes.astype(np.min_scalar_type(size)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes, minlength=size))[:-1])
+
+
 def _numbered(keys: Array) -> tuple[Array, int]:
     """Maps keys to small distinct numbers, and returns those and their bound. It sorts only hash collisions."""
     slots = (keys.astype(np.uint64) * _SCATTER >> np.uint64(64 - _SLOT_BITS)).view(np.int64)

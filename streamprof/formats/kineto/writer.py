@@ -3,32 +3,45 @@
 import gzip
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from decimal import Decimal
-from itertools import chain, repeat
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
 
-from streamprof.formats.counters import counter_value
+from streamprof.formats.counters import counter_tracks
+from streamprof.formats.kineto import stack_table
+from streamprof.formats.kineto.entry_fields import gpu_args, member, microseconds, numbers, own_fields
 from streamprof.formats.kineto.stack_table import StackWriter
+from streamprof.formats.rows import Piece, digits, distinct, each_text, encoded, in_parts, join, only, pick
 from streamprof.model.batch import Batch, events_of
-from streamprof.model.columns import fields_of
-from streamprof.model.events import ApiCall, Event, GpuWork, Kernel, Memcpy, Memory, Memset, Process, Range, Trait
+from streamprof.model.events import ApiCall, Collective, Event, Kernel, Memcpy, Memory, Memset, Process, Range, Trait
 from streamprof.model.pids import FIRST_SPARE, DistinctPids
 from streamprof.model.stacks import NO_STACK
 
 _CATEGORIES: dict[type[Event], str] = {Kernel: "kernel", Memcpy: "gpu_memcpy", Memset: "gpu_memset"}
-# The entry itself has these fields, or refers to them, so args.streamprof does not repeat them.
-_NOT_REPEATED = ("name", "start_ns", "end_ns", "stack")
+# These decide an entry's phase, category, pid and tid.
+_PLACE_COLUMNS = ("pid", "tid", "gpu", "device", "stream", "domain", "phase", "form", "communicator")
 _DAY_NS = 86_400 * 10**9
 # The pid for events that have none. Perfetto reads any negative pid as 0, which is the pid of GPU 0.
 _NO_PID = (1 << 23) - 1
+# An untimed event would be drawn at the base, days before the rest, so it is marked as metadata.
+_UNTIMED = {"ph": "M", "cat": "streamprof_untimed"}
 
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode = msgspec.json.encode
 
 
-def _microseconds(ns: int) -> Decimal:
-    return Decimal(ns).scaleb(-3)
+def _opening(members: dict[str, Any]) -> bytes:
+    """Returns the start of an entry, after the separator from the one before."""
+    return b",\n" + _encode(members)[:-1]
+
+
+def _with_few_stacks(batch: Batch[Event]) -> Iterator[Batch[Event]]:
+    """Splits a batch until a reader can hold all the stacks of each part at once."""
+    stacks = batch.texts("stack").values if "stack" in batch.columns else ()
+    if len(batch) == 1 or sum(map(len, stacks)) + 200 * len(stacks) <= stack_table.MAX_CHARACTERS // 2:
+        yield batch
+    else:
+        yield from (part for half in batch.split((len(batch) + 1) // 2) for part in _with_few_stacks(half))
 
 
 class KinetoWriter:
@@ -40,20 +53,20 @@ class KinetoWriter:
         self._base: int | None = None
         self._gpus: dict[str, int] = {}
         self._tracks: dict[int | str, int] = {}
-        self._lanes: dict[tuple[int, int, str], int] = {}
+        self._lanes: dict[tuple[int, str], int] = {}
         self._pids = DistinctPids()
         self._processes: dict[int, Process] = {}
-        self._separator = b"\n"
+        self._is_empty = True
         self._flow_count = 0
         self._stacks = StackWriter()
 
     def write(self, batches: Sequence[Batch[Event]]) -> None:
         if self._base is None:
             self._begin(batches)
-        for batch in batches:
-            for part in batch.split(4096):
-                stacks = part["stack"] if "stack" in part.columns else repeat(NO_STACK)
-                self._append(list(chain.from_iterable(map(self._entries, part, stacks))))
+        for process in events_of(Process, batches):
+            self._processes[process.pid] = process
+        for part in (part for batch in batches for some in in_parts(batch) for part in _with_few_stacks(some)):
+            self._append_encoded(encoded(len(part), *self._entries(part)))
 
     def close(self) -> None:
         if self._base is None:
@@ -69,8 +82,8 @@ class KinetoWriter:
         )
         self._append(
             [
-                {"ph": "M", "name": "thread_name", "pid": pid, "tid": own, "args": {"name": f"Thread {tid} {lane}"}}
-                for (pid, tid, lane), own in self._lanes.items()
+                {"ph": "M", "name": "thread_name", "pid": pid, "tid": own, "args": {"name": title}}
+                for (pid, title), own in self._lanes.items()
             ]
         )
         self._output.write(b"\n]}\n")
@@ -99,9 +112,13 @@ class KinetoWriter:
         )
 
     def _append(self, entries: list[dict[str, Any]]) -> None:
+        self._append_encoded(memoryview(b"".join(b",\n" + _encode(entry) for entry in entries)))
+
+    def _append_encoded(self, entries: memoryview) -> None:
+        """Each entry must start with a comma."""
         if entries:
-            self._output.write(self._separator + b",\n".join(map(_encode, entries)))
-            self._separator = b",\n"
+            self._output.write(entries[1:] if self._is_empty else entries)
+            self._is_empty = False
 
     def _track(self, owner: int | str, number: int) -> int:
         """Returns the pid under which viewers show a process or a GPU. Each owner gets a different one."""
@@ -114,89 +131,90 @@ class KinetoWriter:
         self._gpus.setdefault(uuid, device)
         return self._track(uuid, device)
 
-    def _entries(self, event: Event, stack: str) -> Iterator[dict[str, Any]]:
-        assert self._base is not None
-        own: dict[str, Any] = {"kind": event.kind} | {
-            field.name: value
-            for field in fields_of(type(event))
-            if field.name not in _NOT_REPEATED and (value := getattr(event, field.name)) != field.default
-        }
-        if own.get("launch_ns"):
-            own["launch_ns"] -= self._base
-        start = _microseconds(event.start_ns - self._base if event.timed else 0)
-        pid = self._track(event.pid, event.pid)
-        entry: dict[str, Any] = {"ph": "X", "cat": f"streamprof_{event.kind}", "name": event.name, "pid": pid}
-        entry |= {"tid": max(getattr(event, "tid", 0), 0), "ts": start, "dur": _microseconds(event.duration_ns)}
-        args: dict[str, Any] = {}
-        if Trait.GPU_WORK in event.traits:
-            work = cast(GpuWork, event)
-            entry |= {
-                "cat": _CATEGORIES.get(type(work), entry["cat"]),
-                "pid": self._gpu_track(work.gpu, work.device),
-                "tid": max(work.stream, 0),
-            }
-            args = _gpu_args(work)
-            if work.timed and work.launch_ns:
-                yield from self._flow(work, entry)
-        elif isinstance(event, ApiCall) and event.phase != "enter":
-            entry["cat"] = "cuda_driver" if event.domain == "driver" else "cuda_runtime"
-            args = {"correlation": event.correlation_id}
-        elif isinstance(event, Range):
-            entry["cat"] = "cpu_op" if event.form == "operator" else "user_annotation"
-        elif Trait.THREAD_LANE in event.traits and not isinstance(event, ApiCall):
-            # Its slices need not nest among the thread's calls and ranges, so its lane gets a tid of its own.
-            entry["tid"] = self._lanes.setdefault((pid, entry["tid"], event.lane), FIRST_SPARE + len(self._lanes))
-        else:
-            # Other kinds are instants, since they would not nest among a thread's slices. They keep "dur" so that they
-            # can be read back.
-            entry |= {"ph": "i", "s": "t"}
-            if isinstance(event, Process):
-                self._processes[event.pid] = event
-            # A memory event gets only its instant. Its value is per process, and these counters are per GPU.
-            if Trait.COUNTER in event.traits and not isinstance(event, Memory):
-                gpu, name, unit, value = counter_value(event)
-                track = self._gpu_track(gpu, event.device)
-                yield {"ph": "C", "name": name, "pid": track, "ts": start, "args": {unit or "value": value}}
-        if stack != NO_STACK:
-            args["stack_id"] = self._stacks.id_of(stack)
-            yield from self._stacks.definition(args["stack_id"], stack)
-        # An untimed event would be drawn at the base, days before the rest, so it is marked as metadata.
-        yield (
-            entry
-            | {"args": args | {"streamprof": own}}
-            | ({} if event.timed else {"ph": "M", "cat": "streamprof_untimed"})
-        )
+    def _lane(self, pid: int, title: str) -> int:
+        """Returns a tid for slices that need not nest among those of a thread or a stream."""
+        return self._lanes.setdefault((pid, title), FIRST_SPARE + len(self._lanes))
 
-    def _flow(self, work: GpuWork, entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """Yields the arrow from a launch to its work. Each has its own id, since a graph's nodes share one launch."""
+    def _place(self, kind: type[Event], row: dict[str, Any]) -> dict[str, Any]:
+        """Returns the members that say how and where an event is drawn, given its `_PLACE_COLUMNS`."""
+        pid, tid = self._track(row["pid"], row["pid"]), max(row.get("tid", 0), 0)
+        place = {"ph": "X", "cat": _CATEGORIES.get(kind, f"streamprof_{kind.kind}"), "pid": pid, "tid": tid}
+        if Trait.GPU_WORK in kind.traits:
+            return place | {"pid": self._gpu_track(row["gpu"], row["device"]), "tid": max(row["stream"], 0)}
+        if kind is Collective:
+            # Those of different communicators may overlap.
+            gpu = self._gpu_track(row["gpu"], row["device"])
+            return place | {"pid": gpu, "tid": self._lane(gpu, f"Collectives {row['communicator']}".rstrip())}
+        if kind is ApiCall and row["phase"] != "enter":
+            return place | {"cat": "cuda_driver" if row["domain"] == "driver" else "cuda_runtime"}
+        if kind is Range:
+            return place | {"cat": "cpu_op" if row["form"] == "operator" else "user_annotation"}
+        if Trait.THREAD_LANE in kind.traits and kind is not ApiCall:
+            return place | {"tid": self._lane(pid, f"Thread {tid} {kind.lane}")}
+        # Other kinds are instants, since they would not nest among a thread's slices. They keep "dur" so that they can
+        # be read back.
+        return place | {"ph": "i", "s": "t"}
+
+    def _entries(self, batch: Batch[Event]) -> Iterator[Piece]:
+        """Yields the pieces of each event's entries. It first writes the stacks that they refer to."""
         assert self._base is not None
-        self._flow_count += 1
-        flow = {"id": self._flow_count, "cat": "ac2g", "name": "ac2g"}
-        thread = {"pid": self._tracks[work.pid], "tid": max(work.tid, 0)}
-        yield {"ph": "s", **thread, "ts": _microseconds(work.launch_ns - self._base), **flow}
-        yield {"ph": "f", "pid": entry["pid"], "tid": entry["tid"], "ts": entry["ts"], "bp": "e", **flow}
+        codes, rows = distinct(batch, _PLACE_COLUMNS)
+        places = [self._place(batch.type, row) for row in rows]
+        start = join(b',"ts":', *microseconds((batch["start_ns"] - self._base) * batch.timed))
+        if batch.has(Trait.GPU_WORK):
+            threads = [{"pid": self._tracks[row["pid"]], "tid": max(row["tid"], 0)} for row in rows]
+            streams = [{"pid": place["pid"], "tid": place["tid"], "bp": "e"} for place in places]
+            ends = (
+                pick([_opening({"ph": phase, "cat": "ac2g", "name": "ac2g"} | track) for track in tracks], codes)
+                for phase, tracks in (("s", threads), ("f", streams))
+            )
+            yield self._flows(batch, *ends, start=start)
+        # A memory event gets only its instant. Its value is per process, and these counters are per GPU.
+        elif batch.has(Trait.COUNTER) and batch.type is not Memory:
+            yield from self._counters(batch, start)
+
+        yield only(batch.timed, pick(list(map(_opening, places)), codes))
+        if not batch.timed.all():
+            yield only(~batch.timed, pick([_opening(place | _UNTIMED) for place in places], codes))
+        yield each_text(batch.texts("name"), lambda name: member("name", name))
+        yield from (start, b',"dur":', *microseconds(batch.duration_ns), b',"args":{"streamprof":')
+        yield from own_fields(batch, self._base)
+        if batch.has(Trait.GPU_WORK):
+            yield from gpu_args(batch)
+        elif batch.type is ApiCall:
+            yield only(~batch.texts("phase").equals("enter"), b',"correlation":', digits(batch["correlation_id"]))
+        if "stack" in batch.columns:
+            yield self._stack_ids(batch)
+        yield b"}}"
+
+    def _flows(self, work: Batch[Event], launches: Piece, arrivals: Piece, *, start: Piece) -> Piece:
+        """Returns the arrow from each launch to its work. Each has its own id, since a graph's nodes share a launch."""
+        assert self._base is not None
+        launched = work.timed & (work["launch_ns"] != 0)
+        ids = digits(self._flow_count + np.cumsum(launched))
+        self._flow_count += int(launched.sum())
+        time = microseconds(work["launch_ns"] - self._base)
+        return only(launched, launches, b',"ts":', *time, b',"id":', ids, b"}", arrivals, start, b',"id":', ids, b"}")
+
+    def _counters(self, batch: Batch[Event], start: Piece) -> tuple[Piece, ...]:
+        codes, tracks = counter_tracks(batch)
+        openings = [
+            _opening({"ph": "C", "name": track.name, "pid": self._gpu_track(track.gpu, track.device)})
+            + b',"args":{%s:' % _encode(track.unit or "value")
+            for track in tracks
+        ]
+        return pick(openings, codes), numbers(batch[batch.type.series.value]), b"}", start, b"}"
+
+    def _stack_ids(self, batch: Batch[Event]) -> Piece:
+        texts = batch.texts("stack")
+        ids = {text: self._stacks.id_of(text) for text in texts.values if text != NO_STACK}
+        # If the table of stacks starts afresh during the first pass, the second defines again those that it dropped.
+        for _ in range(2):
+            self._append([entry for text, own in ids.items() for entry in self._stacks.definition(own, text)])
+        return each_text(texts, lambda text: member("stack_id", ids[text]) if text in ids else b"")
 
 
 class GzippedKinetoWriter(KinetoWriter):
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file)
         self._output = gzip.GzipFile("", "wb", 3, file, mtime=0)
-
-
-def _gpu_args(work: GpuWork) -> dict[str, Any]:
-    args: dict[str, Any] = {"device": work.device, "context": work.context, "stream": work.stream}
-    args["correlation"] = work.correlation_id
-    if isinstance(work, Kernel):
-        shared = work.static_shared_bytes + work.dynamic_shared_bytes
-        args |= {
-            "registers per thread": work.registers,
-            "shared memory": shared,
-            "grid": work.grid,
-            "block": work.block,
-        }
-    elif isinstance(work, Memcpy | Memset):
-        args |= {
-            "bytes": work.bytes,
-            "memory bandwidth (GB/s)": work.bytes / work.duration_ns if work.duration_ns else 0,
-        }
-    return args
