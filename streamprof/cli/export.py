@@ -61,7 +61,7 @@ def export(
         kinds, conditions = await selection(
             sources, kind, min_duration, since, until, **texts, pid=pid, device=device, stream=stream
         )
-        async with reading(sources) as profiler:
+        async with reading(sources, conditions.get("since_ns"), conditions.get("until_ns")) as profiler:
             return await profiler.export(output, *kinds, overwrite=overwrite, **conditions)
 
     for path in anyio.run(_until_signalled, convert):

@@ -15,6 +15,7 @@ import streamprof
 from streamprof import Filter, Profiler, Report, SettingsError
 from streamprof.analysis.units import parse_duration
 from streamprof.cli.capturing import given
+from streamprof.formats.sources import FileSource
 
 Sources = Annotated[
     list[str],
@@ -64,6 +65,7 @@ MinDuration = Annotated[
 Since = Annotated[str | None, _filter("Start this long after the first event, such as 1.5s.", "--from", metavar="TIME")]
 Until = Annotated[str | None, _filter("Stop this long after the first event, such as 2s.", "--to", metavar="TIME")]
 
+_LAST_NS = (1 << 63) - 1
 _C1 = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
@@ -86,22 +88,35 @@ async def selection(
         Filter(*listed)
     except ValueError as error:
         raise SettingsError(str(error)) from None
-    if span := given(since_ns=nanoseconds("--from", since), until_ns=nanoseconds("--to", until)):
-        if span.get("since_ns", 0) > span.get("until_ns", 1 << 63):
-            raise SettingsError("--from is after --to")
-        async with reading(sources) as profiler:
-            async for _ in profiler.batches():
-                if profiler.origin_ns is not None:
-                    break
-        conditions |= {key: min((profiler.origin_ns or 0) + offset, (1 << 63) - 1) for key, offset in span.items()}
-    return listed, conditions
+    return listed, conditions | await absolute_span(sources, since, until)
+
+
+async def absolute_span(sources: list[str], since: str | None, until: str | None) -> dict[str, int]:
+    """Returns `since_ns` and `until_ns` for whichever of --from and --to are given. Raises `SettingsError`."""
+    if not (span := given(since_ns=nanoseconds("--from", since), until_ns=nanoseconds("--to", until))):
+        return {}
+    if span.get("since_ns", 0) > span.get("until_ns", _LAST_NS):
+        raise SettingsError("--from is after --to")
+    async with reading(sources) as profiler:
+        async for _ in profiler.batches():
+            if profiler.origin_ns is not None:
+                break
+    return {key: min((profiler.origin_ns or 0) + offset, _LAST_NS) for key, offset in span.items()}
 
 
 @asynccontextmanager
-async def reading(sources: list[str]) -> AsyncIterator[Profiler]:
-    """Like `streamprof.open`, but shows a progress bar in a terminal if reading takes a while."""
+async def reading(
+    sources: list[str], since_ns: int | None = None, until_ns: int | None = None
+) -> AsyncIterator[Profiler]:
+    """Like `streamprof.open`, but shows a progress bar in a terminal if reading takes a while.
+
+    Given either end of a span, it skips the parts of recordings that the span does not need, as `Reader` says. Events
+    from outside the span still come, so the caller must filter them.
+    """
     failure = None
     async with streamprof.open(*sources) as profiler:
+        if (since_ns, until_ns) != (None, None) and isinstance(profiler._source, FileSource):
+            profiler._source.narrow((since_ns or 0, _LAST_NS if until_ns is None else until_ns))
         async with anyio.create_task_group() as tasks:
             if sys.stderr and sys.stderr.isatty():
                 tasks.start_soon(_show_progress, profiler)

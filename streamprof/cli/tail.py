@@ -44,7 +44,7 @@ def tail(
         kinds, conditions = await selection(
             sources, kind, min_duration, since, until, **texts, pid=pid, device=device, stream=stream
         )
-        async with reading(sources) as profiler:
+        async with reading(sources, conditions.get("since_ns"), conditions.get("until_ns")) as profiler:
             async for batch in profiler.batches(*([*kinds, "loss"] if kinds else []), **conditions):
                 for part in batch.split(1000):
                     sys.stdout.buffer.write(b"".join(as_json(event) + b"\n" for event in part))

@@ -22,9 +22,16 @@ class Reader(ABC):
     """Reads one file. It keeps the file open only while it is iterated, so a folder may have any number of files."""
 
     def __init__(self, path: str, span: tuple[int, int] | None = None) -> None:
-        """If a span of time is given, the reader may skip events outside it."""
+        """If a span of time is given, the reader may skip events outside it, except these:
+
+        - every `Process`, `Pause` and `Loss`
+        - the calls that launched the span's GPU work
+        - the file's last GPU work before the span, and its first after it
+        """
         self.path = path
         self.span = span
+        self.size: int | None = None
+        """If it is set, a file that has grown is read only up to this many bytes."""
         self.bytes_read = 0
         self.notices: list[Notice] = []
         """Notices for the user. The list is complete once the file has been read."""

@@ -21,4 +21,5 @@ def counter_tracks(batch: Batch[Event]) -> tuple[Array, list[CounterTrack]]:
     series = batch.type.series
     codes, rows = distinct(batch, CounterTrack._fields)
     fixed = {field: text for field, text in (("name", series.name), ("unit", series.unit)) if text is not None}
-    return codes, [CounterTrack(**{"gpu": "", "unit": ""} | row | fixed) for row in rows]
+    tracks = ({"gpu": ""} | row | fixed for row in rows)
+    return codes, [CounterTrack._make(map(track.__getitem__, CounterTrack._fields)) for track in tracks]

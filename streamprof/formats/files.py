@@ -31,8 +31,15 @@ class Files:
     found in a folder is skipped with a notice. Notices that are about no single file are added to the first reader's.
     """
 
-    def __init__(self, paths: Sequence[str], span: tuple[int, int] | None = None) -> None:
-        """If a span of time is given, events outside it may be skipped."""
+    def __init__(
+        self, paths: Sequence[str], span: tuple[int, int] | None = None, sizes: dict[str, int] | None = None
+    ) -> None:
+        """If a span of time is given, events outside it may be skipped, as `Reader` says.
+
+        `sizes` has the size of each file, by absolute path, when it was first opened, and gains those that it lacks. A
+        recording that has grown since is read only that far, and so gives the same batches again.
+        """
+        sizes = {} if sizes is None else sizes
         self.readers: list[Reader] = []
         self._failures: list[RecordingError] = []
         self._size = 0
@@ -43,7 +50,8 @@ class Files:
         for path in files:
             try:
                 reader = open_reader(path, span)
-                self._size += os.path.getsize(path)
+                reader.size = sizes.setdefault(os.path.abspath(path), os.path.getsize(path))
+                self._size += reader.size
                 self.readers.append(reader)
             except (OSError, RecordingError) as error:
                 self._skip(path, error)

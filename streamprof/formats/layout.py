@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,7 @@ import pyarrow as pa
 
 from streamprof.model.arrow import number_array, string_array
 from streamprof.model.batch import Batch, Texts
-from streamprof.model.columns import (
-    Array,
-    Column,
-    columns_of,
-    constant,
-    intern,
-    joined,
-    looked_up,
-    text_bytes,
-    used_codes,
-)
+from streamprof.model.columns import Array, Column, columns_of, constant, intern, joined, looked_up, used_codes
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import KINDS, Event, Process
 from streamprof.model.notices import Notice
@@ -54,32 +43,6 @@ def check_version(path: str, stored: pa.Schema) -> None:
         )
 
 
-# A column's dictionary is written as deltas, so a name is stored once. It is reset when it grows past this size.
-_DICTIONARY_BYTES = 4 << 20
-
-
-class _Dictionary:
-    def __init__(self) -> None:
-        self._reset()
-
-    def _reset(self) -> None:
-        self._codes: dict[str, int] = {}
-        self._values = string_array([])
-        self._bytes = 0
-
-    def encode(self, parts: Sequence[Texts | int]) -> pa.Array:
-        """Joins parts into one column. A part that is a number stands for that many nulls."""
-        if self._bytes > _DICTIONARY_BYTES:
-            self._reset()
-        codes = [
-            part if isinstance(part, int) else looked_up(intern(self._codes, part.values), part.codes) for part in parts
-        ]
-        if new := list(islice(reversed(self._codes), len(self._codes) - len(self._values)))[::-1]:
-            self._values = pa.concat_arrays([self._values, string_array(new)])
-            self._bytes += text_bytes(new)
-        return pa.DictionaryArray.from_arrays(_join(codes, pa.int32()), self._values, safe=False)
-
-
 # Most columns of a table are all null, and those can share one array of each type.
 _nulls = lru_cache(maxsize=8)(pa.nulls)
 
@@ -94,22 +57,24 @@ def _join(parts: Sequence[Array | int], type: pa.DataType) -> pa.Array:
     return number_array(values, None if all(present) else np.repeat(present, lengths))
 
 
-class TableBuilder:
-    """Builds the tables of one file. Each table's dictionaries extend those of the one before."""
+def _stored_column(field: pa.Field, batches: Sequence[Batch[Event]]) -> pa.Array:
+    name = field.name
+    if field.type != TEXT:
+        return _join([b[name] if name in columns_of(b.type) else len(b) for b in batches], field.type)
+    table: dict[str, int] = {}
 
-    def __init__(self) -> None:
-        self._dictionaries = {field.name: _Dictionary() for field in schema() if field.type == TEXT}
+    def codes(batch: Batch[Event]) -> Array | int:
+        if name != "kind" and name not in columns_of(batch.type):
+            return len(batch)
+        texts = Texts.repeating(batch.kind, len(batch)) if name == "kind" else batch.texts(name)
+        return looked_up(intern(table, texts.values), texts.codes)
 
-    def build(self, batches: Sequence[Batch[Event]]) -> pa.RecordBatch:
-        return pa.record_batch([self._column(field, batches) for field in schema()], schema=schema())
+    indices = _join(list(map(codes, batches)), pa.int32())
+    return pa.DictionaryArray.from_arrays(indices, string_array(list(table)), safe=False)
 
-    def _column(self, field: pa.Field, batches: Sequence[Batch[Event]]) -> pa.Array:
-        name = field.name
-        if name == "kind":
-            return self._dictionaries[name].encode([Texts.repeating(b.kind, len(b)) for b in batches])
-        if field.type == TEXT:
-            return self._dictionaries[name].encode([b.texts(name) if name in b.columns else len(b) for b in batches])
-        return _join([b[name] if name in b.columns else len(b) for b in batches], field.type)
+
+def to_table(batches: Sequence[Batch[Event]]) -> pa.RecordBatch:
+    return pa.record_batch([_stored_column(field, batches) for field in schema()], schema=schema())
 
 
 def from_table(stored: pa.RecordBatch, notify: Callable[[Notice], None]) -> Iterator[Batch[Event]]:
@@ -118,6 +83,7 @@ def from_table(stored: pa.RecordBatch, notify: Callable[[Notice], None]) -> Iter
     Events of an unknown kind become a `Loss`, and `notify` is told. Unknown columns are ignored.
     """
     stored.validate(full=True)
+    names = set(stored.schema.names)
     codes, kinds = _texts(stored["kind"], "")
     for code, name in sorted(enumerate(kinds), key=lambda kind: kind[1] != Process.kind):
         rows = np.flatnonzero(codes == code)
@@ -126,7 +92,7 @@ def from_table(stored: pa.RecordBatch, notify: Callable[[Notice], None]) -> Iter
             continue
         adjacent = rows[-1] - rows[0] == len(rows) - 1
         part = stored.slice(rows[0], len(rows)) if adjacent else stored.take(rows)
-        present = (column for column in columns_of(KINDS[name]).values() if column.name in stored.schema.names)
+        present = (column for column in columns_of(KINDS[name]).values() if column.name in names)
         columns = {column.name: _column(part[column.name], column) for column in present}
         yield Batch(KINDS[name], len(rows), columns).squeezed()
 

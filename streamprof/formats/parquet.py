@@ -8,7 +8,7 @@ from typing import BinaryIO
 import pyarrow.parquet as pq
 
 from streamprof.formats.base import Reader
-from streamprof.formats.layout import ARROW_ERRORS, TableBuilder, check_version, from_table, schema
+from streamprof.formats.layout import ARROW_ERRORS, check_version, from_table, schema, to_table
 from streamprof.model.batch import Batch
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
@@ -48,7 +48,7 @@ class ParquetWriter:
         if self._waiting:
             # Readers need a process's description before its events.
             self._waiting.sort(key=lambda batch: batch.type is not Process)
-            self._writer.write_batch(TableBuilder().build(self._waiting))
+            self._writer.write_batch(to_table(self._waiting))
             self._waiting = []
 
 

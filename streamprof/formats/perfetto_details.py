@@ -23,7 +23,8 @@ _SHOWN_FOR_WORK = ("device", "stream", "launch_ns")
 # Each detail takes eight bytes of every slice. So calls and GPU work have one, "details", for all of these fields.
 _COMBINED = frozenset(
     "gpu device stream context tid graph_id graph_node_id grid block registers static_shared_bytes "  # noqa: SIM905
-    "dynamic_shared_bytes direction src_memory dst_memory src_device dst_device memory domain group kernel phase".split()
+    "dynamic_shared_bytes direction src_memory dst_memory src_device dst_device memory domain group kernel "
+    "phase".split()
 )
 
 
@@ -77,7 +78,9 @@ class Details:
     def _column(self, batch: Batch[Event], field: Field) -> Piece:
         if field.form in ("text", "json"):
             (default,) = field.cells(field.default)
-            return each_text(batch.texts(field.name), lambda text: b"" if text == default else self._text(field.name, text))
+            return each_text(
+                batch.texts(field.name), lambda text: b"" if text == default else self._text(field.name, text)
+            )
         if field.form == "dim3":
             return self._combined(batch, field.name, [field])
         if not (given := batch[field.name] != field.default).any():

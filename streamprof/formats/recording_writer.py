@@ -1,6 +1,7 @@
 """Writes recordings: one file, or a folder of them with a limit on disk use."""
 
 import os
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,18 +10,27 @@ from operator import itemgetter
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
 from streamprof.formats.destination import Destination
-from streamprof.formats.layout import TableBuilder, schema
+from streamprof.formats.layout import schema
+from streamprof.formats.recording import notes
+from streamprof.formats.recording.encoder import Encoder
+from streamprof.formats.recording.index import Entry, IndexWriter
+from streamprof.formats.recording.journal import Journal
+from streamprof.formats.recording.messages import END_OF_STREAM
 from streamprof.formats.segments import segment_path
-from streamprof.model.batch import Batch, events_of
+from streamprof.model.batch import Batch, events_of, merge_by_kind
 from streamprof.model.errors import RecordingError
 from streamprof.model.events import Event, Process
 
-_BUFFER_BYTES = 1 << 20
-_SINGLE_KIND_ROWS = 16_384
+_SINGLE_KIND_ROWS = 4096
 _STORED_ROWS = 65_536
+# A write of this many events takes less room in a stored batch of its own than in the journal and then a shared one.
+_MIN_STORED_ROWS = 512
+_MAX_JOURNAL_ROWS = 8192
+_MAX_JOURNAL_BYTES = 64 << 10
+# Other programs cannot read the journal, so this is how far behind they may be.
+_MAX_JOURNAL_SECONDS = 10
 _SEGMENTS = 8
 _MAX_ENDED_PROCESSES = 16
 SMALLEST_CAP = 1_000_000
@@ -34,7 +44,7 @@ def _grouped(batches: Sequence[Batch[Event]]) -> Iterator[list[Batch[Event]]]:
     """
     kinds: defaultdict[type[Event], list[Batch[Event]]] = defaultdict(list)
     for batch in batches:
-        kinds[batch.type].append(batch)
+        kinds[batch.type] += batch.split(2 * _STORED_ROWS)
     many = [own for own in kinds.values() if sum(map(len, own)) >= _SINGLE_KIND_ROWS]
     if few := [batch for own in kinds.values() if own not in many for batch in own]:
         yield few
@@ -44,43 +54,74 @@ def _grouped(batches: Sequence[Batch[Event]]) -> Iterator[list[Batch[Event]]]:
 
 
 class RecordingWriter:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, *, journal: bool = False) -> None:
+        """With `journal`, the events of small writes wait in the journal, and then share a stored batch."""
+        self.size = 0
         self._file = file
-        # Arrow writes a batch in hundreds of pieces. Without a buffer it would wait for the GIL for each.
-        self._buffered = pa.BufferedOutputStream(pa.PythonFile(file, "w"), _BUFFER_BYTES)
-        self._builder = TableBuilder()
-        options = pa.ipc.IpcWriteOptions(compression="zstd", emit_dictionary_deltas=True, use_threads=False)
+        self._uses_journal = journal
+        self._encoder, self._index, self._journal = Encoder(), IndexWriter(), Journal()
+        self._waiting: list[Batch[Event]] = []
+        self._stored_at, self._stored_size = time.monotonic(), 0
         try:
-            self._stream = pa.ipc.new_stream(self._buffered, schema(), options=options)
-            # An empty batch forces the schema to disk, so the file can be opened whatever happens next.
-            self._append(pa.record_batch([pa.nulls(0, field.type) for field in schema()], schema=schema()))
+            self._append(schema().serialize().to_pybytes())
+            self._append_dictionaries()
+            file.flush()
         except BaseException:
             self.abandon()
             raise
 
-    @property
-    def size(self) -> int:
-        return self._file.tell()
-
     def write(self, batches: Sequence[Batch[Event]]) -> None:
         """Appends the batches, and flushes them to the operating system."""
-        for group in _grouped(batches):
-            self._append(self._builder.build(group))
+        batches = list(filter(len, batches))
+        if batches and self._fits_journal(sum(map(len, batches))):
+            self._append(notes.note(notes.JOURNAL, self._journal.entry(batches)))
+            self._waiting += batches
+        else:
+            for group in _grouped(batches):
+                self._store(group)
+        self._file.flush()
 
     def close(self) -> None:
         """Writes the end-of-stream marker, which shows that the recording is complete, and closes the file."""
-        self._stream.close()
-        self._buffered.close()
+        if self._waiting:
+            self._store([])
+        self._append(self._index.note(self.size) + END_OF_STREAM)
+        self._file.close()
 
     def abandon(self) -> None:
-        for closable in (self._buffered, self._file):
-            with suppress(OSError, ValueError):
-                closable.close()
+        with suppress(OSError, ValueError):
+            self._file.close()
 
-    def _append(self, batch: pa.RecordBatch) -> None:
-        self._stream.write_batch(batch)
-        self._buffered.flush()
-        self._file.flush()
+    def _fits_journal(self, rows: int) -> bool:
+        return (
+            self._uses_journal
+            and rows < _MIN_STORED_ROWS
+            and rows + sum(map(len, self._waiting)) <= _MAX_JOURNAL_ROWS
+            and self.size - self._stored_size < _MAX_JOURNAL_BYTES
+            and time.monotonic() - self._stored_at < _MAX_JOURNAL_SECONDS
+        )
+
+    def _store(self, batches: list[Batch[Event]]) -> None:
+        """Appends a stored batch. Readers take it to replace the journal, so it also gets the events that are there."""
+        batches = merge_by_kind(self._waiting + batches, up_to=1 << 31)
+        message = self._encoder.stored_batch(batches)
+        self._append_dictionaries()
+        self._index.entries.append(Entry.of_batches(self.size, batches))
+        self._append(message)
+        if self._index.is_due(self.size):
+            self._append(self._index.note(self.size))
+        if self._waiting:
+            self._journal, self._waiting = Journal(), []
+        self._stored_at, self._stored_size = time.monotonic(), self.size
+
+    def _append_dictionaries(self) -> None:
+        for change, message in self._encoder.dictionaries():
+            self._index.entries.append(Entry.of_dictionary(self.size, change))
+            self._append(message)
+
+    def _append(self, data: bytes) -> None:
+        self._file.write(data)
+        self.size += len(data)
 
 
 def _split_by_time(batches: Sequence[Batch[Event]], rows: int) -> Iterator[Sequence[Batch[Event]]]:
@@ -99,7 +140,8 @@ def _split_by_time(batches: Sequence[Batch[Event]], rows: int) -> Iterator[Seque
 class RotatingWriter:
     """Writes a folder of numbered recordings that each open alone, and deletes the oldest to stay under the limit."""
 
-    def __init__(self, folder: str, max_bytes: int) -> None:
+    def __init__(self, folder: str, max_bytes: int, *, journal: bool) -> None:
+        self._journal = journal
         self._folder = folder
         self._max_bytes = max_bytes
         self._finished: deque[tuple[str, int]] = deque()
@@ -131,7 +173,7 @@ class RotatingWriter:
                 os.unlink(self._finished.popleft()[0])
         self._number += 1
         self._path = segment_path(self._folder, self._number)
-        self._segment = RecordingWriter(open(self._path, "xb"))  # noqa: SIM115
+        self._segment = RecordingWriter(open(self._path, "xb"), journal=self._journal)  # noqa: SIM115
         for key in [key for key, process in self._processes.items() if process.state != "running"][
             :-_MAX_ENDED_PROCESSES
         ]:
@@ -146,13 +188,13 @@ class Recording:
     A file that it replaces is kept until `begin` or the first write. Until then, `undo` restores that file.
     """
 
-    def __init__(self, destination: Destination, max_bytes: int | None) -> None:
+    def __init__(self, destination: Destination, max_bytes: int | None, *, journal: bool) -> None:
         self._destination = destination
         try:
             self._writer = (
-                RecordingWriter(open(destination.path, "wb"))  # noqa: SIM115
+                RecordingWriter(open(destination.path, "wb"), journal=journal)  # noqa: SIM115
                 if max_bytes is None
-                else RotatingWriter(destination.path, int(max_bytes))
+                else RotatingWriter(destination.path, int(max_bytes), journal=journal)
             )
         except BaseException:
             with suppress(OSError):
@@ -184,13 +226,17 @@ class Recording:
             self._destination.release()
 
 
-def create_recording(path: str, *, overwrite: bool = False, max_bytes: int | None = None) -> Recording:
+def create_recording(
+    path: str, *, overwrite: bool = False, max_bytes: int | None = None, journal: bool = False
+) -> Recording:
     """Creates a recording. Raises `RecordingError` if the path exists, is locked by another run, or is not writable."""
     if not path.lower().endswith(".arrows"):
         raise RecordingError(f"cannot record to {path}: a recording's name must end in .arrows")
     if max_bytes is not None and max_bytes < SMALLEST_CAP:
         raise RecordingError(f"the cap on a recording must be at least {SMALLEST_CAP:,} bytes, not {max_bytes:,}")
     try:
-        return Recording(Destination(path, overwrite=overwrite, folder=max_bytes is not None), max_bytes)
+        return Recording(
+            Destination(path, overwrite=overwrite, folder=max_bytes is not None), max_bytes, journal=journal
+        )
     except OSError as error:
         raise RecordingError(f"cannot record to {path}: {error.strerror or error}") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from streamprof.model.batch import Batch, Texts
 from streamprof.model.columns import Array, columns_of, distinct_rows, is_constant, squeezed
 from streamprof.model.events import Event
 
-Piece = bytes | pa.Array
+Piece: TypeAlias = bytes | pa.Array
 """Some bytes for each row: the same for all, or an array of them in which null stands for none."""
 
 _MAX_ROWS = 16_384
@@ -25,7 +25,8 @@ def join(*pieces: Piece) -> Piece:
     """Returns each row's pieces, one after another. An array that it returns has no nulls."""
     merged: list[Piece] = []
     for is_bytes, run in groupby(filter(len, pieces), lambda piece: isinstance(piece, bytes)):
-        merged += [b"".join(run)] if is_bytes else run
+        same = list(run)
+        merged += [b"".join(same)] if is_bytes else same
     if len(merged) < 2 and not any(isinstance(piece, pa.Array) and piece.null_count for piece in merged):
         return merged[0] if merged else b""
     # pyarrow would import pandas to convert bytes to a scalar.

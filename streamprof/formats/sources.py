@@ -32,8 +32,11 @@ class FileSource(Source):
         self.paths = paths
         self.reopen = self._reopen
         self._original = original
+        self._span: tuple[int, int] | None = original._span if original else None
+        self._sizes: dict[str, int] = original._sizes if original else {}
         self._files: Files | None = None
         self._absolute_paths: dict[str, str] = {}
+        self._by_identity: dict[tuple[int, int] | None, str] = {}
         self._progress = 0.0
         self._running = anyio.CancelScope()
 
@@ -42,8 +45,17 @@ class FileSource(Source):
         return self._progress
 
     def reads(self, path: str | os.PathLike[str]) -> bool:
-        inputs = [*self.paths, *self._absolute_paths.values()]
-        return os.path.exists(path) and any(os.path.exists(own) and os.path.samefile(path, own) for own in inputs)
+        # An input may since have been deleted and its inode reused, or been replaced.
+        own = self._by_identity.get(identity := _identity(path))
+        return identity is not None and (
+            _identity(own) == identity if own else os.path.abspath(path) in self._absolute_paths.values()
+        )
+
+    def narrow(self, span: tuple[int, int]) -> None:
+        """Lets it skip what a span of time does not need, as `Reader` says. Call it before anything is read."""
+        self._span = span
+        for reader in self._files.readers if self._files else []:
+            reader.span = span
 
     def read_blocking(self, notify: Callable[[Notice], None]) -> Iterator[Batch[Event]]:
         with closing(self._reopen()) as source:
@@ -69,8 +81,9 @@ class FileSource(Source):
             self._files.close()
 
     def _open(self) -> None:
-        self._files = Files(self.paths)
+        self._files = Files(self.paths, self._span, self._sizes)
         self._absolute_paths = {reader.path: os.path.abspath(reader.path) for reader in self._files.readers}
+        self._by_identity = {_identity(path): os.path.abspath(path) for path in [*self.paths, *self._absolute_paths]}
 
     def _reopen(self) -> "FileSource":
         """Returns a source of the same files, even if their folder or the working directory has since changed."""
@@ -151,6 +164,15 @@ class ReplaySource(FileSource):
             rows = np.flatnonzero((batch["end_ns"] >= step) & (batch["end_ns"] < step + _REPLAY_STEP_NS))
             if len(rows):
                 yield batch.select(rows)
+
+
+def _identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:
+    """Returns a file's device and inode, or None if it does not exist."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _with_id_offset(batch: Batch[Event], offset: int) -> Batch[Event]:

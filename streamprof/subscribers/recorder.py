@@ -36,7 +36,7 @@ class Recorder(Subscriber):
             # pyarrow is slow to import, so that happens on first use and off the loop.
             from streamprof.formats.recording_writer import create_recording
 
-            self._writer = create_recording(self.path, overwrite=overwrite, max_bytes=max_bytes)
+            self._writer = create_recording(self.path, overwrite=overwrite, max_bytes=max_bytes, journal=True)
 
         try:
             await anyio.to_thread.run_sync(create)

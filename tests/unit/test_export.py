@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+from perfetto_traces import slices_of
 from strategies import any_event
 from support import (
     STREAMPROF,
@@ -75,16 +75,7 @@ async def test_json_has_an_arrow_from_each_launch_to_its_work(tmp_path):
 
 async def test_perfettos_own_protos_parse_the_trace(tmp_path):
     (path,) = await exported(TRAIN, tmp_path / "a.pftrace")
-    names, tracks, opened, slices = {}, set(), {}, Counter()
-    for packet in Trace.FromString(Path(path).read_bytes()).packet:
-        names |= {entry.iid: entry.name for entry in packet.interned_data.event_names}
-        tracks.add(packet.track_descriptor.uuid)
-        event = packet.track_event
-        assert event.track_uuid in tracks
-        if event.type == TrackEvent.TYPE_SLICE_BEGIN:
-            opened[event.track_uuid] = event.categories[0], names[event.name_iid], packet.timestamp
-        elif event.type == TrackEvent.TYPE_SLICE_END:
-            slices[(*opened.pop(event.track_uuid), packet.timestamp)] += 1
+    slices = Counter((one.category, one.name, one.start_ns, one.end_ns) for one in slices_of(path))
     expected = await read_all(TRAIN, "kernel", "memcpy", "memset", "api", "range")
     assert slices == Counter((e.kind, e.name, e.start_ns, e.end_ns) for e in expected if e.duration_ns)
 

@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 from layered_job import STEPS, layered_job, located, record
 from msgspec import to_builtins
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket
+from perfetto_traces import slices_of
 from simulated_job import FILE, site
 from support import TRAIN, cli, exported, read_all, write_recording
 
 from streamprof import Frame, HostSample, Kernel
-from streamprof.formats import perfetto
+from streamprof.formats import perfetto_details
 
 
 @pytest.fixture(scope="module")
@@ -64,25 +64,11 @@ def test_run_passes_the_interval_of_host_samples_on():
     assert (refused.returncode, "host_sample_interval must be from" in refused.stderr) == (1, True)
 
 
-def perfetto_slices(path):
-    """Returns each slice's track and its interned annotations, as a reader of the trace resolves them."""
-    strings, tracks, slices = {}, {}, []
-    for packet in Trace.FromString(path.read_bytes()).packet:
-        if packet.sequence_flags & TracePacket.SEQ_INCREMENTAL_STATE_CLEARED:
-            strings = {}
-        strings |= {entry.iid: entry.str.decode() for entry in packet.interned_data.debug_annotation_string_values}
-        tracks[packet.track_descriptor.uuid] = packet.track_descriptor.name
-        if notes := packet.track_event.debug_annotations:
-            texts = {n.name: strings[n.string_value_iid] if n.string_value_iid else n.string_value for n in notes}
-            slices.append((tracks[packet.track_event.track_uuid], texts))
-    return slices
-
-
 @pytest.mark.parametrize("limit", [100_000, 3])
 async def test_perfetto_shows_origins_and_host_samples(recording, tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(perfetto, "_MAX_INTERNED_STRINGS", limit)
+    monkeypatch.setattr(perfetto_details, "_MAX_INTERNED_STRINGS", limit)
     await exported(recording, tmp_path / "a.pftrace")
-    slices = perfetto_slices(tmp_path / "a.pftrace")
+    slices = [(one.track, one.details) for one in slices_of(tmp_path / "a.pftrace")]
     backward = [(t["site"], t["operator"], t["stack"]) for _, t in slices if t.get("stage") == "backward"]
     assert backward == [(site(30), "MmBackward0", f"{FILE}:1 in <module>\n{FILE}:30 in main")] * STEPS
     assert {t["site"] for track, t in slices if track == "Thread 7 python" and t["reason"] == "sleep"} == {site(50)}

@@ -11,8 +11,8 @@ from support import FRAME_LOOP, read_all, write_recording
 
 import streamprof
 from streamprof import ApiCall, Kernel, RecordingError
-from streamprof.formats import layout
 from streamprof.formats.layout import VERSION_KEY
+from streamprof.formats.recording import encoder
 from streamprof.formats.recording_reader import RecordingReader
 
 
@@ -90,7 +90,7 @@ async def test_a_bad_destination(tmp_path, name, message):
 
 
 def test_names_stay_right_when_the_dictionary_starts_afresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "_DICTIONARY_BYTES", 500)
+    monkeypatch.setattr(encoder, "_DICTIONARY_BYTES", 500)
     groups = [[Kernel("always"), Kernel(f"name {number}")] for number in range(30)]
     groups[10:10] = [[ApiCall("call")]] * 2
     assert read(write_recording(tmp_path / "a.arrows", *groups))[0] == [event for group in groups for event in group]

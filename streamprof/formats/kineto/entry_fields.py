@@ -63,7 +63,9 @@ def _field(batch: Batch[Event], field: Field, base_ns: int) -> Iterator[Piece]:
         yield each_text(batch.texts(name), lambda text: b"" if text == field.default else member(name, text))
     elif field.form == "json":
         values = (msgspec.json.decode(text, type=field.type) for text in batch.texts(name).values)
-        yield pick([b"" if value == field.default else member(name, value) for value in values], batch.texts(name).codes)
+        yield pick(
+            [b"" if value == field.default else member(name, value) for value in values], batch.texts(name).codes
+        )
     elif (given := batch[name] != field.default).any():
         pieces = b',"%s":' % name.encode(), numbers(batch[name] - base_ns if name == "launch_ns" else batch[name])
         yield from pieces if given.all() else [only(given, *pieces)]
