@@ -171,5 +171,11 @@ def print_json(value: object) -> None:
 
 
 def as_json(value: object) -> bytes:
-    """Encodes a value. It also escapes U+007F to U+009F, which JSON allows but terminals treat as control codes."""
-    return _C1.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), msgspec.json.encode(value))
+    return safe_for_terminals(msgspec.json.encode(value))
+
+
+def safe_for_terminals(json: bytes) -> bytes:
+    """Escapes U+007F to U+009F, which JSON allows but terminals treat as control codes."""
+    if b"\x7f" not in json and b"\xc2" not in json:
+        return json
+    return _C1.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), json)

@@ -3,6 +3,7 @@
 import sys
 
 import anyio
+import msgspec
 
 from streamprof.cli.reading import (
     Device,
@@ -17,10 +18,13 @@ from streamprof.cli.reading import (
     Stage,
     Stream,
     Until,
-    as_json,
     reading,
+    safe_for_terminals,
     selection,
 )
+from streamprof.model.batch import for_json
+
+_LINES_PER_WRITE = 256
 
 
 def tail(
@@ -40,14 +44,17 @@ def tail(
     """Print a source's events as JSON, one on each line."""
 
     async def follow() -> None:
+        encoder = msgspec.json.Encoder()
         texts = {"name": name, "site": site, "operator": operator, "stage": stage}
         kinds, conditions = await selection(
             sources, kind, min_duration, since, until, **texts, pid=pid, device=device, stream=stream
         )
         async with reading(sources, conditions.get("since_ns"), conditions.get("until_ns")) as profiler:
             async for batch in profiler.batches(*([*kinds, "loss"] if kinds else []), **conditions):
-                for part in batch.split(1000):
-                    sys.stdout.buffer.write(b"".join(as_json(event) + b"\n" for event in part))
+                for events in map(for_json, batch.split(32 * _LINES_PER_WRITE)):
+                    for first in range(0, len(events), _LINES_PER_WRITE):
+                        lines = encoder.encode_lines(events[first : first + _LINES_PER_WRITE])
+                        sys.stdout.buffer.write(safe_for_terminals(lines))
                 sys.stdout.flush()
 
     anyio.run(follow)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
@@ -16,6 +17,7 @@ from streamprof.model.events import Event, Loss, Process
 from streamprof.model.notices import Notice
 from streamprof.model.source import Mode, Sink, Source
 
+_GROUP_EVENTS, _GROUP_SECONDS = 32_768, 0.02
 _REPLAY_STEP_NS = 20_000_000
 _MAX_REPLAY_EVENTS = 2_000_000
 # The columns by which events refer to each other.
@@ -109,9 +111,9 @@ class FileSource(Source):
                     notify(notice)
 
     async def _play(self, sink: Sink) -> None:
-        batches = self._read()
-        while (batch := await anyio.to_thread.run_sync(next, batches, self)) is not self:
-            if isinstance(batch, Batch):
+        groups = _in_groups(self._read())
+        while (group := await anyio.to_thread.run_sync(next, groups, None)) is not None:
+            for batch in group:
                 await sink.publish(batch)
         self._forward_notices(sink.notify)
 
@@ -164,6 +166,24 @@ class ReplaySource(FileSource):
             rows = np.flatnonzero((batch["end_ns"] >= step) & (batch["end_ns"] < step + _REPLAY_STEP_NS))
             if len(rows):
                 yield batch.select(rows)
+
+
+def _in_groups(batches: Iterator[Batch[Event] | None]) -> Iterator[list[Batch[Event]]]:
+    """Groups batches, since handing a small one from its thread to the loop costs more than reading it."""
+    group: list[Batch[Event]] = []
+    events, due = 0, 0.0
+    try:
+        for batch in batches:
+            if batch is not None:
+                group.append(batch)
+                events += len(batch)
+            if events >= _GROUP_EVENTS or time.monotonic() >= due:
+                yield group
+                group, events, due = [], 0, time.monotonic() + _GROUP_SECONDS
+    except Exception:
+        yield group
+        raise
+    yield group
 
 
 def _identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:

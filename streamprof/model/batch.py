@@ -1,6 +1,7 @@
 """Batches: the form in which events travel."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
@@ -267,11 +268,14 @@ class Batch(Generic[E_co]):
         return Batch(self.type, self._length, self._columns | columns)
 
     def __iter__(self) -> Iterator[E_co]:
+        return self._events(stacks.decode)
+
+    def _events(self, stack_of: Callable[[str], object]) -> Iterator[E_co]:
         for start in range(0, self._length, _BUILD_ROWS):
             rows = slice(start, start + _BUILD_ROWS)
-            yield from map(self.type, *(self._values(field, rows) for field in fields_of(self.type)))
+            yield from map(self.type, *(self._values(field, rows, stack_of) for field in fields_of(self.type)))
 
-    def _values(self, field: Field, rows: slice) -> Iterable[Any]:
+    def _values(self, field: Field, rows: slice, stack_of: Callable[[str], object]) -> Iterable[Any]:
         if field.form == "dim3":
             return zip(*(_listed(self._columns[name][rows]) for name in field.column_names), strict=True)
         data = self._columns[field.name]
@@ -282,7 +286,7 @@ class Batch(Generic[E_co]):
         if field.type == Stack:
             # Stacks are long and immutable, so the events that have the same one share it.
             codes, used = compact(data.codes[rows], data.values)
-            return map([stacks.decode(text) for text in used].__getitem__, _listed(codes))
+            return map([stack_of(text) for text in used].__getitem__, _listed(codes))
         texts = map(data.values.__getitem__, data.codes[rows].tolist())
         return texts if field.form == "text" else map(msgspec.json.Decoder(field.type).decode, texts)
 
@@ -312,6 +316,16 @@ def _positions(rows: Array, length: int) -> Array:
 def _listed(column: Array) -> Iterable[Any]:
     values: Iterable[Any] = repeat(column.item(0), len(column)) if is_constant(column) else column.tolist()
     return values
+
+
+@lru_cache(maxsize=1024)
+def _encoded_stack(text: str) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(stacks.decode(text)))
+
+
+def for_json(batch: Batch[E]) -> list[E]:
+    """Returns events that are fit only to be encoded as JSON. That is quick, since each stack is encoded only once."""
+    return list(batch._events(_encoded_stack))
 
 
 def events_of(kind: type[E], batches: Iterable[Batch[Event]]) -> Iterator[E]:

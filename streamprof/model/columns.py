@@ -98,9 +98,9 @@ def is_constant(column: Array) -> bool:
 
 def squeezed(column: Array) -> Array:
     """Returns the column stored as one value if all its rows are equal, and otherwise unchanged."""
-    if len(column) < 2 or is_constant(column) or column[0] != column[-1] or (column != column[0]).any():
+    if len(column) < 2 or is_constant(column) or (first := column.item(0)) != column.item(-1):
         return column
-    return constant(column[0], column.dtype, len(column))
+    return column if np.count_nonzero(column != first) else constant(first, column.dtype, len(column))
 
 
 def picked(column: Array, rows: Array | slice, count: int) -> Array:

@@ -47,7 +47,7 @@ def timed(title, *arguments):
     _, process.returncode, usage = os.wait4(process.pid, 0)
     assert process.returncode == 0, command
     cpu, wall = usage.ru_utime + usage.ru_stime, time.perf_counter() - began
-    print(f"{title}: {cpu:.1f} s of CPU, {wall:.1f} s in all, {usage.ru_maxrss / 1000:.0f} MB", flush=True)
+    print(f"{title}: {cpu:.1f} s of CPU, {wall:.1f} s in all", flush=True)
 
 
 def exports(folder, *_):

@@ -108,7 +108,7 @@ class Decoder:
             values = buffers.bits(2 * number + 1, stored_rows)[rows]
         else:
             values = buffers.array(2 * number + 1, dtype, stored_rows)[rows]
-        if buffers.null_counts[number] and not (valid := buffers.bits(2 * number, stored_rows)[rows]).all():
+        if buffers.null_counts[number] and np.count_nonzero(valid := buffers.bits(2 * number, stored_rows)[rows]) < len(values):
             if not column.is_text:
                 return squeezed(np.where(valid, values, column.default))
             strings = [*self._strings[id].values(), None]
@@ -129,10 +129,10 @@ def _rows_with(codes: Array, code: int) -> tuple[Array | slice, int]:
 def _texts(codes: Array, strings: list[str | None], default: str) -> Texts:
     codes = squeezed(codes.astype(np.int32, copy=False))
     is_one = len(codes) == 1 or is_constant(codes)
-    if (codes[:1] if is_one else codes).view(np.uint32).max() >= len(strings):
+    if not 0 <= (codes.item(0) if is_one else codes.view(np.uint32).max()) < len(strings):
         raise ValueError("a string is missing from its dictionary")
     if is_one:
-        text = strings[codes[0]]
+        text = strings[codes.item(0)]
         return Texts.repeating(default if text is None else text, len(codes))
     codes, used = compact(codes, strings)
     texts = Texts(codes, [default if text is None else text for text in used])

@@ -24,6 +24,8 @@ _CODECS = ("lz4", "zstd")
 _LENGTH = struct.Struct("<q")
 _NOT_COMPRESSED = -1
 _MIN_BYTES_TO_COMPRESS = 32
+# Stacks have long stretches in common, which zstd finds only at a higher level.
+_LEVEL_FOR_STRINGS = 6
 
 
 class CutOff(Exception):
@@ -33,13 +35,13 @@ class CutOff(Exception):
 class Body:
     """Collects a message's compressed buffers. Equal buffers are stored once."""
 
-    def __init__(self) -> None:
+    def __init__(self, level: int = 1) -> None:
         self.places: list[int] = []
         """The offset and the length of each buffer."""
         self.data = bytearray()
         self._stored: dict[bytes, tuple[int, int]] = {b"": (0, 0)}
         self._constants: dict[tuple[bytes, int], bytes] = {}
-        self._codec = pa.Codec("zstd")
+        self._codec = pa.Codec("zstd", level)
 
     def add(self, buffer: Array | bytes) -> None:
         if isinstance(buffer, bytes) or not is_constant(buffer):
@@ -75,7 +77,7 @@ def record_batch(rows: int, null_counts: Sequence[int], body: Body) -> bytes:
 
 
 def dictionary_batch(id: int, texts: Sequence[str], *, is_delta: bool) -> bytes:
-    encoded, body = list(map(str.encode, texts)), Body()
+    encoded, body = list(map(str.encode, texts)), Body(_LEVEL_FOR_STRINGS)
     for buffer in (b"", np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded)):
         body.add(buffer)
     header: Fields = [Scalar("q", id), _columns(len(texts), [0], body), Scalar("?", is_delta)]
@@ -137,6 +139,7 @@ class Buffers:
         self._body = memoryview(body)
         self._codec = codec and pa.Codec(codec)
         self._plain: dict[tuple[int, int], memoryview | pa.Buffer] = {}
+        self._bits: dict[tuple[int, ...], Array] = {}
 
     def __len__(self) -> int:
         return len(self._places)
@@ -148,7 +151,10 @@ class Buffers:
         return np.frombuffer(self._plain[offset, length], dtype, count)
 
     def bits(self, number: int, count: int) -> Array:
-        return np.unpackbits(self.array(number, np.uint8, (count + 7) // 8), count=count, bitorder="little").view(bool)
+        if (key := (*self._places[number], count)) not in self._bits:
+            packed = self.array(number, np.uint8, (count + 7) // 8)
+            self._bits[key] = np.unpackbits(packed, count=count, bitorder="little").view(bool)
+        return self._bits[key]
 
     def _decompressed(self, data: memoryview) -> memoryview | pa.Buffer:
         if not (self._codec and data):
