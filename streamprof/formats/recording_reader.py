@@ -1,7 +1,7 @@
 """Reads recordings."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -28,6 +28,9 @@ _indexes: dict[tuple[int, ...], Index] = {}
 class RecordingReader(Reader):
     def __init__(self, path: str, span: tuple[int, int] | None = None) -> None:
         super().__init__(path, span)
+        self.kinds: Container[type[Event]] | None = None
+        self.columns: Container[str] | None = None
+        """If these are set, a read without a span may skip other kinds, and give other columns their defaults."""
         self._events = 0
         with open(path, "rb") as file:
             self._open_stream(file)
@@ -78,7 +81,7 @@ class RecordingReader(Reader):
                     decoder.add_dictionary(message.dictionary, message.offset)
                 else:
                     journal.clear()
-                    yield from decoder.batches(message, self.notify)
+                    yield from decoder.batches(message, self.notify, self.kinds, self.columns)
                     self._events += message.rows
         except CutOff:
             bodies = (body for body in map(messages.body, journal) if body.startswith(notes.JOURNAL))

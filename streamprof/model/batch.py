@@ -355,3 +355,14 @@ def merge_by_kind(batches: Iterable[Batch[Event]], up_to: int = 1 << 17) -> list
         group.append(batch)
         filling[batch.type] = group, rows + len(batch)
     return [Batch.concat(group) for group in groups]
+
+
+def merged_as_they_come(batches: Iterable[Batch[Event]], rows: int) -> Iterator[Batch[Event]]:
+    """Like `merge_by_kind`, for a stream of any length: it merges whenever this many events have come."""
+    waiting, count = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        if (count := count + len(batch)) >= rows:
+            yield from merge_by_kind(waiting, count)
+            waiting, count = [], 0
+    yield from merge_by_kind(waiting, count)

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from itertools import islice
 from unittest import mock
 
 import numpy as np
@@ -33,7 +34,9 @@ EXPORTED_EVENTS = 1_000_000
 def record(path, events):
     """Returns the recording's length in seconds."""
     located, writer, first, last = model_stacks(STACKS), recording_writer.create_recording(path), 0, 0
-    for batches in repeated(events):
+    tenths = repeated(events)
+    # Each write has about a quarter of a second, as under `run`.
+    while batches := [batch for tenth in islice(tenths, 3) for batch in tenth]:
         first, last = first or min(batch.span()[0] for batch in batches), max(batch.span()[1] for batch in batches)
         writer.write(list(with_stacks(batches, located)))
     writer.close()

@@ -33,7 +33,22 @@ from support import (
 from websockets.asyncio.client import connect
 
 import streamprof
-from streamprof import ApiCall, Batch, Filter, GpuWork, Kernel, Loss, Memcpy, Process, RecordingError, Sample
+from streamprof import (
+    ApiCall,
+    Batch,
+    Collective,
+    Filter,
+    GpuWork,
+    Graph,
+    GraphNode,
+    Kernel,
+    Loss,
+    Memcpy,
+    Process,
+    RecordingError,
+    Sample,
+    Step,
+)
 from streamprof.model import launches
 
 EPOCH = 1_700_000_000_000_000_000
@@ -247,3 +262,57 @@ async def test_a_french_locale_zero_durations_and_raw_bytes_give_strict_exact_js
     assert {kernel.name, "instant"} < {e["name"] for e in strictly((tmp_path / "a.json").read_bytes())["traceEvents"]}
     assert await read_all(tmp_path / "a.json", Kernel) == [kernel]
     assert strictly(cli("report", tmp_path / "a.json", "--json").stdout)["copies"][0]["bytes_per_second"] == 0
+
+
+STEP = Step("step", EPOCH, EPOCH + 900, 7, tid=7, number=3, busy_ns=500)
+GRAPH = Graph("", EPOCH + 10, EPOCH + 400, 7, 0, 5, gpu="g", nodes=(GraphNode("gemm", 12, "model.py:4"),))
+COLLECTIVES = [
+    Collective("all_reduce", EPOCH + start, EPOCH + 800, 7, 0, gpu="g", communicator=own, bytes=64, site="train.py:9")
+    for start, own in ((500, "a"), (600, "b"))
+]
+
+
+async def test_perfetto_shows_steps_graphs_and_collectives(tmp_path):
+    (path,) = await exported(
+        write_recording(tmp_path / "a.arrows", [STEP, GRAPH, *COLLECTIVES]), tmp_path / "a.pftrace"
+    )
+    step, graph, *collectives = sorted(slices_of(path), key=lambda one: one.start_ns)
+    assert (step.track, step.name, step.details["busy_ns"]) == ("Thread 7 steps", "step 3", 500)
+    assert (graph.track, graph.name, graph.details["nodes"]) == ("GPU 0 stream 5", "graph", "12 x gemm at model.py:4")
+    assert [(one.track, one.name, one.details["bytes"], one.details["site"]) for one in collectives] == [
+        ("GPU 0 collectives", "all_reduce", 64, "train.py:9")
+    ] * 2
+
+
+async def test_json_shows_steps_graphs_and_collectives(tmp_path):
+    events = [STEP, GRAPH, *COLLECTIVES]
+    (path,) = await exported(write_recording(tmp_path / "a.arrows", events), tmp_path / "a.json")
+    entries = json.loads(Path(path).read_text())["traceEvents"]
+    lanes = {(e["pid"], e["tid"]): e["args"]["name"] for e in entries if e["name"] == "thread_name"}
+    drawn = {(e["cat"], e["pid"], lanes.get((e["pid"], e["tid"]), e["tid"])) for e in entries if e["ph"] == "X"}
+    assert drawn == {
+        ("streamprof_step", 7, "Thread 7 steps"),
+        ("streamprof_graph", 0, 5),
+        ("streamprof_collective", 0, "Collectives a"),
+        ("streamprof_collective", 0, "Collectives b"),
+    }
+    assert Counter(await read_all(path, Step, Graph, Collective)) == Counter(events)
+
+
+async def test_perfetto_has_a_kernels_details_and_the_arrow_from_its_launch(tmp_path):
+    (path,) = await exported(TRAIN, tmp_path / "a.pftrace")
+    slices, kernels = slices_of(path), {kernel.start_ns: kernel for kernel in await read_all(TRAIN, Kernel)}
+    launches = {flow: one.start_ns for one in slices if one.category == "api" for flow in one.flows}
+    shown = [(one, kernels[one.start_ns]) for one in slices if one.category == "kernel"]
+    assert len(shown) == len(kernels)
+    for one, kernel in shown:
+        assert (one.details["correlation_id"], launches[one.flows[0]]) == (kernel.correlation_id, kernel.launch_ns)
+        assert "grid: {}, {}, {}".format(*kernel.grid) in one.details["details"].splitlines()
+
+
+async def test_each_rank_gets_its_own_rows_of_a_batch_in_order(tmp_path):
+    processes = [Process("p", EPOCH, EPOCH, pid, rank=pid % 3) for pid in range(1, 7)]
+    kernels = [Kernel("k", EPOCH + number, EPOCH + number, 1 + number * 5 % 6) for number in range(60)]
+    await exported(write_recording(tmp_path / "a.arrows", processes, kernels), tmp_path / "{rank}.arrows")
+    for rank in range(3):
+        assert await read_all(tmp_path / f"{rank}.arrows", Kernel) == [k for k in kernels if k.pid % 3 == rank]

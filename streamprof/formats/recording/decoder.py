@@ -108,7 +108,9 @@ class Decoder:
             values = buffers.bits(2 * number + 1, stored_rows)[rows]
         else:
             values = buffers.array(2 * number + 1, dtype, stored_rows)[rows]
-        if buffers.null_counts[number] and np.count_nonzero(valid := buffers.bits(2 * number, stored_rows)[rows]) < len(values):
+        if buffers.null_counts[number] and np.count_nonzero(valid := buffers.bits(2 * number, stored_rows)[rows]) < len(
+            values
+        ):
             if not column.is_text:
                 return squeezed(np.where(valid, values, column.default))
             strings = [*self._strings[id].values(), None]

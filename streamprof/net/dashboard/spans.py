@@ -11,6 +11,7 @@ from streamprof.analysis.devices import Devices
 from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.report import Report
 from streamprof.analysis.shares import RangeShares
+from streamprof.model.batch import merged_as_they_come
 from streamprof.model.events import Loss, Process
 from streamprof.net.dashboard.feed import Feed
 from streamprof.net.dashboard.questions import Unanswerable
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 # The distances from a span at which to look for GPU work, so that a gap that crosses its edge is seen whole.
 _MARGINS = MARGIN_NS << np.arange(8)
+_MERGED_ROWS = 131_072
 
 
 class Analysed(NamedTuple):
@@ -77,13 +79,15 @@ class SpanAnalyses:
         """Calls a function, in a thread, with the analysis of a span, or of the whole run if the span is None.
 
         As in the whole run, a GPU is neither busy nor idle before its first work or after its last. Raises
-        `Unanswerable` if the span's events are no longer available.
+        `Unanswerable` if the span's events are not available, either yet or any longer.
         """
         feed, extent = self._feed, self._feed.extent
         if span is None or (feed.ended and extent and span[0] <= extent[0] and extent[1] <= span[1]):
             return await feed.analyzer.inspect(
                 lambda whole: function(Analysed(whole, whole.report(), feed.range_shares))
             )
+        if feed.reading and (extent is None or span[1] > extent[1]):
+            raise Unanswerable("The file has not been read this far yet.")
         around = await feed.analyzer.inspect(lambda whole: _surroundings(whole.devices, *span))
         return await anyio.to_thread.run_sync(lambda: function(self._analysed(span, around)), limiter=feed.slow)
 
@@ -117,7 +121,7 @@ class SpanAnalyses:
 
     def _analyse(self, span: tuple[int, int], reach: tuple[int, int]) -> tuple[Analysis, RangeShares]:
         analysis, range_shares = Analysis(span, overlapping=True), RangeShares(span)
-        for batch in self._feed.batches(*reach):
+        for batch in merged_as_they_come(self._feed.batches(*reach), _MERGED_ROWS):
             if batch.type is Loss:
                 batch = batch.where((batch["end_ns"] >= span[0]) & (batch["start_ns"] <= span[1]))
             elif batch.type is not Process:
