@@ -85,7 +85,8 @@ class RecordingWriter:
         """Writes the end-of-stream marker, which shows that the recording is complete, and closes the file."""
         if self._waiting:
             self._store([])
-        self._append(self._index.note(self.size) + END_OF_STREAM)
+        # A small recording needs no index.
+        self._append(self._index.note(self.size) + END_OF_STREAM if self._index.has_begun else END_OF_STREAM)
         self._file.close()
 
     def abandon(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
@@ -120,8 +121,11 @@ class Batch(Generic[E_co]):
         kind = type(events[0])
         columns: dict[str, Any] = {}
         for field in fields_of(kind):
-            rows = [field.cells(getattr(event, field.name)) for event in events]
-            for name, cells in zip(field.column_names, zip(*rows, strict=True), strict=True):
+            values = list(map(attrgetter(field.name), events))
+            if values.count(field.default) == len(values) and field.form != "number":
+                continue
+            by_column = [values] if field.form in ("number", "text") else zip(*map(field.cells, values), strict=True)
+            for name, cells in zip(field.column_names, by_column, strict=True):
                 if columns_of(kind)[name].is_text:
                     table: dict[str, int] = {}
                     columns[name] = Texts(intern(table, cells), list(table))

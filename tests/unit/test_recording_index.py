@@ -74,6 +74,7 @@ def test_a_span_gets_what_it_needs_and_little_else(path):
 
 
 def test_an_index_spares_reading_the_other_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "_MIN_STEP_BYTES", 40_000)
     path = write_recording(tmp_path / "a.arrows", *(second(number)[1:2] for number in range(60)))
     decoded, decode = [], decoder.Decoder.batches
     monkeypatch.setattr(decoder.Decoder, "batches", lambda *args, **more: decoded.append(1) or decode(*args, **more))
@@ -99,7 +100,8 @@ async def test_two_files_of_one_gpu_that_overlap_get_no_pause_from_what_is_skipp
         assert {event.kind async for event in profiler.events()} == {"kernel"}
 
 
-def test_the_index_of_a_second_recording_that_was_appended_is_not_used(tmp_path):
+def test_the_index_of_a_second_recording_that_was_appended_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "_MIN_STEP_BYTES", 1)
     first, later = (write_recording(tmp_path / f"{n}.arrows", second(n)).read_bytes() for n in (30, 31))
     (tmp_path / "both.arrows").write_bytes(first + later)
     events, (notice,) = read(tmp_path / "both.arrows", (EPOCH, 2 * EPOCH))

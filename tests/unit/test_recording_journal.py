@@ -96,7 +96,7 @@ def test_a_damaged_journal_is_an_error(tmp_path):
     recording.abandon()
     data = path.read_bytes()
     Path(path).write_bytes(data[:-30] + b"damage" + data[-24:])
-    with pytest.raises(RecordingError, match="damaged.*checksum"):
+    with pytest.raises(RecordingError, match=r"damaged.*checksum"):
         read(path)
 
 

@@ -79,6 +79,10 @@ class IndexWriter:
         """Add one for each message that is written."""
         self._previous = 0
 
+    @property
+    def has_begun(self) -> bool:
+        return self._previous > 0
+
     def is_due(self, offset: int) -> bool:
         return offset - self._previous >= min(max(offset // 64, _MIN_STEP_BYTES), _MAX_STEP_BYTES)
 
