@@ -3,7 +3,7 @@
     python tests/benchmarks/intake.py [MILLIONS]
 
 A real recording is repeated from memory, in the batches that a collector sends at 0.8 million events a second, as fast
-as the subscribers take them. malloc is set as the commands set it. Each case gives the best of three runs.
+as the subscribers take them. malloc is set as the commands set it. Each case gives the least CPU time of three runs.
 """
 
 import asyncio
@@ -77,12 +77,12 @@ async def seconds(case, batches):
     with tempfile.TemporaryDirectory() as folder:
         async with _session(Profiler(Replay(batches)), start=False) as profiler:
             task = await case(profiler, folder)
-            began = time.perf_counter()
+            began = time.process_time()
             await profiler._start()
             await profiler.wait()
             await (task or asyncio.sleep(0))
         assert profiler.lost == 0
-        return time.perf_counter() - began
+        return time.process_time() - began
 
 
 def graph_of(batches):
