@@ -9,7 +9,8 @@ import numpy as np
 from streamprof.formats.counters import counter_tracks
 from streamprof.formats.perfetto_details import Details
 from streamprof.formats.perfetto_fields import ProcessDescriptor, Trace, TracePacket, TrackDescriptor, TrackEvent
-from streamprof.formats.perfetto_wire import each_fixed, each_nested, each_number, nested, number
+from streamprof.formats.protobuf import nested, number
+from streamprof.formats.protobuf_columns import each_fixed, each_nested, each_number
 from streamprof.formats.rows import Piece, distinct, encoded, in_parts, only, pick
 from streamprof.model.batch import Batch, events_of, without_entries
 from streamprof.model.calls import SUBMITTING

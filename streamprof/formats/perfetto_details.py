@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from streamprof.formats.perfetto_fields import DebugAnnotation, InternedData, InternedString, TrackEvent
-from streamprof.formats.perfetto_wire import each_nested, each_number, nested, number
+from streamprof.formats.protobuf import nested, number
+from streamprof.formats.protobuf_columns import each_nested, each_number
 from streamprof.formats.rows import Piece, distinct, each_text, only, pick
 from streamprof.model import stacks
 from streamprof.model.batch import Batch, Texts
