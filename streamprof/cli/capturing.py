@@ -25,9 +25,10 @@ Capture = Annotated[
     list[str] | None,
     _option(
         "What to capture besides GPU work and API calls, separated by commas: stacks (the Python stack of each call), "
-        "operators (its PyTorch operator), host_samples (samples of every Python thread), ranges, pending, memory, "
-        "resources (these seven are on by default), sync, sync_points, overhead, unified_memory, all or none. +NAME "
-        "adds to the current choice, and -NAME removes from it.",
+        "operators (its PyTorch operator), host_samples (samples of every Python thread), ranges, "
+        "collectives (NCCL's), "
+        "pending, memory, resources (these eight are on by default), sync, sync_points, overhead, unified_memory, all "
+        "or none. +NAME adds to the current choice, and -NAME removes from it.",
         metavar="LIST",
     ),
 ]

@@ -115,13 +115,14 @@ class LiveSource(Source):
     def _nvtx_injection(self) -> dict[str, str]:
         """Returns the variables that make NVTX report to the collector, or none if it should not."""
         other = self._program_env.get(NVTX_INJECTION)
-        if "ranges" not in self._settings.capture:
+        if self._settings.capture.isdisjoint({"ranges", "collectives"}):
             return {}
         if other and os.path.basename(other) != FILE_NAME:
             self._notices.append(
                 Notice(
                     Code.NVTX_TAKEN,
-                    f"NVTX ranges go to {other}, not to streamprof. Unset {NVTX_INJECTION} to see them.",
+                    f"NVTX ranges go to {other}, not to streamprof. Unset {NVTX_INJECTION} to see them, and NCCL's "
+                    "collectives.",
                 )
             )
             return {}

@@ -37,9 +37,9 @@ _CALL_CHOICES = {
 }
 
 _PYTHON_CAPTURE = frozenset({"stacks", "operators", "host_samples"})
-_DEFAULT_CAPTURE = _PYTHON_CAPTURE | {"ranges", "pending", "memory", "resources"}
+_DEFAULT_CAPTURE = _PYTHON_CAPTURE | {"ranges", "collectives", "pending", "memory", "resources"}
 # The options that are based on callbacks. The collector lists those that turn on CUPTI's activity records.
-_CALLBACK_CAPTURE = frozenset({"ranges", "pending", "resources", "sync_points"})
+_CALLBACK_CAPTURE = frozenset({"ranges", "collectives", "pending", "resources", "sync_points"})
 
 _LIMITS = {
     "budget": (0.0001, 0.5),

@@ -203,7 +203,7 @@ class Collective(FromPython, frozen=True, tag="collective"):
     """One rank's part in a collective, a send or a receive. It arrives when its kernels have ended.
 
     `name` is the operation, such as "all_reduce". Its times run from its first kernel's start to its last one's end, so
-    the members of a group have the same times.
+    the members of a group have the same times. One that launched no kernel is not `timed`.
     """
 
     kind = "collective"
@@ -244,9 +244,11 @@ class Communicator(FromPython, frozen=True, tag="communicator"):
     size: Int32 = -1
     sequence: int = -1
     entered: int = 0
-    """How many collectives the host has called on it, finished or not."""
+    """How many collectives the host has called on it, finished or not, without sends and receives. -1 if not known."""
     bytes: int = 0
     peer: Int32 = -1
+    destroyed: bool = False
+    """True in the last event of one that the program has destroyed or aborted."""
 
 
 class ApiCall(FromPython, frozen=True, tag="api"):

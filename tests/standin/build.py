@@ -58,6 +58,7 @@ def build(compiler, parent, *flags):
         ("liballocations.so", "allocations"),
     ):
         _library(compiler, driver.with_name(library), [HERE / f"{source}.cpp"], *flags)
+    _library(compiler, driver.with_name("libstandin_nccl.so"), [HERE / "nccl.cpp", driver], *flags)
     _library(compiler, folder / "untested/libtorch_cpu.so", [HERE / "untested_pytorch.cpp"], *flags)
     (folder / "call_names.inc").write_text(
         "".join(

@@ -39,6 +39,9 @@ class Cuda:
     def replay(self, executable):
         self._driver.standin_replay(executable)
 
+    def update(self, executable, graph):
+        self._driver.standin_update(executable, graph)
+
     def destroy_graph(self, graph):
         self._driver.standin_destroy_graph(graph)
 

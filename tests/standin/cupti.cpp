@@ -338,6 +338,11 @@ CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) {
   return node ? (*id = node->id, CUPTI_SUCCESS) : fail(CUPTI_ERROR_INVALID_PARAMETER);
 }
 
+CUptiResult cuptiGetGraphExecId(CUgraphExec executable, uint32_t* id) {
+  MAY_FAIL;
+  return *id = executable->id, CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) {
   MAY_FAIL;
   return CUPTI_SUCCESS;

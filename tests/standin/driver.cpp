@@ -34,11 +34,12 @@ auto& stream_ends = *new std::map<uint32_t, uint64_t>;
 
 // Runs the body between its callbacks. A call inside another shares its correlation id.
 template <class Body>
-CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int result = 0, const char* symbol = nullptr) {
+CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int result = 0, const char* symbol = nullptr,
+              const void* arguments = nullptr) {
   const bool outermost = !std::exchange(in_call, true);
   if (outermost) correlation = ++last_correlation;
   uint64_t scratch = 0;
-  CUpti_CallbackData data{CUPTI_API_ENTER, "", nullptr, nullptr, symbol, &context, kContextId, &scratch, correlation};
+  CUpti_CallbackData data{CUPTI_API_ENTER, "", arguments, nullptr, symbol, &context, kContextId, &scratch, correlation};
   if (auto* t = tool.load()) t->callback(domain, id, &data);
   body();
   data.callbackSite = CUPTI_API_EXIT;
@@ -58,8 +59,9 @@ struct Node : CUgraphNode_st {
 };
 
 // A graph or an executable graph. A node's id has its graph's id in the top half.
-struct Graph {
-  uint32_t id = ++last_id;
+struct Graph : CUgraphExec_st {
+  Graph() : CUgraphExec_st{++last_id} {}
+
   std::deque<Node> nodes;
   static inline std::atomic<uint32_t> last_id{100};
 };
@@ -231,19 +233,31 @@ void* standin_end_capture() {
 
 // As in NVIDIA's sample cuda_graphs_trace, each node of the executable graph is first created and then cloned.
 void* standin_instantiate(void* graph) {
-  auto* executable = new Graph;
+  Graph* executable = nullptr;
+  const struct {
+    Graph** executable;
+    void* graph;
+  } arguments{&executable, graph};
   call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphInstantiateWithFlags_v11040, [&] {
+    executable = new Graph;
     for (Node& original : static_cast<Graph*>(graph)->nodes) {
       announce(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, add_node(*executable, original.run), &original);
     }
-  });
+  }, 0, nullptr, &arguments);
   return executable;
 }
 
 void standin_replay(void* executable) {
   call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000, [&] {
     for (Node& node : static_cast<Graph*>(executable)->nodes) node.run(node.id);
-  });
+  }, 0, nullptr, &executable);
+}
+
+void standin_update(void* executable, void* graph) {
+  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphExecUpdate_v10020, [&] {
+    auto replacement = static_cast<Graph*>(graph)->nodes.begin();
+    for (Node& node : static_cast<Graph*>(executable)->nodes) node.run = replacement++->run;
+  }, 0, nullptr, &executable);
 }
 
 void standin_destroy_graph(void* graph) {

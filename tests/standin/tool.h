@@ -35,6 +35,10 @@ struct CUgraphNode_st {
   uint64_t id;
 };
 
+struct CUgraphExec_st {
+  uint32_t id;
+};
+
 inline uint64_t now_ns() { return standin_now_ns(); }
 
 inline int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }

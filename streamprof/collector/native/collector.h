@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "attribution/executables.h"
 #include "attribution/graph_nodes.h"
 #include "attribution/identity.h"
 #include "attribution/launches.h"
@@ -12,6 +13,7 @@
 #include "attribution/ranges.h"
 #include "attribution/stack_table.h"
 #include "attribution/threads.h"
+#include "collectives/tracker.h"
 #include "cupti/activity.h"
 #include "cupti/api_calls.h"
 #include "cupti/buffers.h"
@@ -74,6 +76,8 @@ struct Collector {
   alignas(64) StackTable stacks;
   alignas(64) OriginTracker origins;
   alignas(64) GraphNodes graph_nodes;
+  alignas(64) Executables executables;
+  alignas(64) CollectiveTracker collectives;
   Identity identity;
 
   // Transport

@@ -13,13 +13,8 @@ std::optional<uint64_t> id_of(CUgraphNode node) {
   return id;
 }
 
-// The driver also creates nodes as it instantiates or launches a graph, and those calls are not where work comes from.
-std::optional<Origin> origin_of_new_node() {
-  const auto& calls = collector().threads.current()->calls;
-  if (calls.empty()) return {};
-  const OpenCall& open = calls.back();
-  if (open.is_stale() || !open.call->may_add_node || !open.origin.is_known()) return {};
-  return open.origin;
+const OpenCall* innermost_call(const Thread& thread) {
+  return thread.calls.empty() || thread.calls.back().is_stale() ? nullptr : &thread.calls.back();
 }
 
 }  // namespace
@@ -29,61 +24,98 @@ bool GraphNodes::on_callback(CUpti_CallbackId id, const CUpti_ResourceData& data
   const auto* graph = static_cast<const CUpti_GraphData*>(data.resourceDescriptor);
   const auto node = graph ? id_of(graph->node) : std::nullopt;
   if (!node) return true;
-  if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING) return on_destroyed(*node), true;
-
-  std::optional<Origin> origin;
-  if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) {
-    origin = origin_of_new_node();
+  if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_DESTROY_STARTING) {
+    on_destroyed(*node);
+  } else if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) {
+    on_created(*node);
   } else if (const auto original = id_of(graph->originalNode)) {
-    origin = find(*original);
+    on_cloned(*node, *original);
   }
-  if (origin) add(*node, *origin);
   return true;
 }
 
+void GraphNodes::on_created(uint64_t node_id) {
+  Thread& thread = *collector().threads.current();
+  const OpenCall* open = innermost_call(thread);
+  // The driver also creates nodes as it instantiates or launches a graph, but work does not come from those calls.
+  if (!open || !open->call->may_add_node) return;
+  CapturedNode node;
+  node.origin = open->origin;
+  if (open->call->names_kernel) node.collectives = collector().collectives.on_captured(thread);
+  if (!node.origin.is_known() && !node.collectives) return;
+  std::lock_guard lock(mutex_);
+  node.order = ++captured_;
+  add(node_id, std::move(node));
+}
+
+void GraphNodes::on_cloned(uint64_t node_id, uint64_t original_id) {
+  Thread& thread = *collector().threads.current();
+  const OpenCall* open = innermost_call(thread);
+  std::lock_guard lock(mutex_);
+  const auto original = nodes_.find(original_id);
+  if (original == nodes_.end()) return;
+  CapturedNode node = original->second;
+  node.original_id = original_id;
+  add(node_id, std::move(node));
+  if (open && open->call->graph_role == GraphRole::Instantiate) thread.instantiated_nodes.push_back(node_id);
+}
+
 Origin GraphNodes::origin_of_work(uint64_t node_id, const Origin& launch) {
-  const auto origin = node_id != 0 ? find(node_id) : std::nullopt;
-  return origin ? collector().origins.without_unwanted_parts(*origin) : launch;
+  if (node_id == 0) return launch;
+  std::lock_guard lock(mutex_);
+  const auto found = nodes_.find(node_id);
+  const bool is_known = found != nodes_.end() && found->second.origin.is_known();
+  return is_known ? collector().origins.without_unwanted_parts(found->second.origin) : launch;
 }
 
-std::optional<Origin> GraphNodes::find(uint64_t node_id) {
+std::vector<std::pair<uint64_t, CapturedNode>> GraphNodes::find_final(const std::vector<uint64_t>& node_ids) {
+  std::vector<std::pair<uint64_t, CapturedNode>> found;
+  std::unordered_set<uint64_t> originals;
   std::lock_guard lock(mutex_);
-  const auto found = origins_.find(node_id);
-  return found == origins_.end() ? std::nullopt : std::optional(found->second);
+  for (auto id = node_ids.rbegin(); id != node_ids.rend(); ++id) {
+    const auto node = nodes_.find(*id);
+    if (node == nodes_.end()) continue;
+    if (originals.insert(*id).second) found.emplace_back(*node);
+    originals.insert(node->second.original_id);
+  }
+  return found;
 }
 
-void GraphNodes::add(uint64_t node_id, const Origin& origin) {
-  std::lock_guard lock(mutex_);
-  if (origins_.size() >= kMaxNodes) {
+void GraphNodes::add(uint64_t node_id, CapturedNode node) {
+  if (nodes_.size() >= kMaxNodes) {
     // A node's id starts with its graph's, and those count upwards.
     std::vector<uint64_t> ids;
-    for (const auto& entry : origins_) ids.push_back(entry.first);
+    for (const auto& entry : nodes_) ids.push_back(entry.first);
     const auto middle = ids.begin() + ids.size() / 2;
     std::nth_element(ids.begin(), middle, ids.end());
-    std::for_each(ids.begin(), middle, [this](uint64_t id) { origins_.erase(id); });
+    std::for_each(ids.begin(), middle, [this](uint64_t id) { nodes_.erase(id); });
   }
-  origins_[node_id] = origin;
+  nodes_[node_id] = std::move(node);
 }
 
 void GraphNodes::on_destroyed(uint64_t node_id) {
   std::lock_guard lock(mutex_);
-  if (origins_.count(node_id) == 0) return;
+  if (nodes_.count(node_id) == 0) return;
   destroyed_.push_back(node_id);
   if (destroyed_.size() <= kMaxDestroyed) return;
-  origins_.erase(destroyed_.front());
+  nodes_.erase(destroyed_.front());
   destroyed_.pop_front();
 }
 
 StackTable::Ids GraphNodes::stacks() {
   std::lock_guard lock(mutex_);
   StackTable::Ids ids;
-  for (const auto& [node, origin] : origins_) ids.insert(origin.stack);
+  for (const auto& [id, node] : nodes_) {
+    ids.insert(node.origin.stack);
+    if (!node.collectives) continue;
+    for (const CollectiveCall& call : *node.collectives) ids.insert(call.origin.stack);
+  }
   return ids;
 }
 
 void GraphNodes::clear() {
   std::lock_guard lock(mutex_);
-  origins_.clear();
+  nodes_.clear();
   destroyed_.clear();
 }
 

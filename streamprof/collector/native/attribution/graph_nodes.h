@@ -9,8 +9,17 @@
 
 #include "attribution/origin.h"
 #include "attribution/stack_table.h"
+#include "collectives/group.h"
 
 namespace streamprof {
+
+// What is known of a node from the call that captured it.
+struct CapturedNode {
+  Origin origin;
+  uint64_t order = 0;                                  // Nodes that were captured later have larger numbers.
+  uint64_t original_id = 0;                            // The node that it is a clone of.
+  std::shared_ptr<const CollectiveCalls> collectives;  // The calls of NCCL's that it runs, if any.
+};
 
 // Keeps the origin of the call that captured each node of a CUDA graph, for the work that replaying it gives.
 //
@@ -29,6 +38,9 @@ class GraphNodes {
   // Returns the node's origin. Work that is in no graph, or whose capture was not seen, has that of its launch.
   Origin origin_of_work(uint64_t node_id, const Origin& launch);
 
+  // Returns those of the nodes that are known, with their ids. One that was only a step to a later clone is left out.
+  std::vector<std::pair<uint64_t, CapturedNode>> find_final(const std::vector<uint64_t>& node_ids);
+
   // The stacks that nodes have, which must stay in the stack table however long ago they were captured.
   StackTable::Ids stacks();
 
@@ -41,12 +53,14 @@ class GraphNodes {
   // A graph may be destroyed before the records of its last replay arrive, so this many destroyed nodes are kept.
   static constexpr size_t kMaxDestroyed = 1 << 16;
 
-  std::optional<Origin> find(uint64_t node_id);
-  void add(uint64_t node_id, const Origin& origin);
+  void on_created(uint64_t node_id);
+  void on_cloned(uint64_t node_id, uint64_t original_id);
+  void add(uint64_t node_id, CapturedNode node);  // Call with the lock held.
   void on_destroyed(uint64_t node_id);
 
   std::mutex mutex_;  // Guards the members below.
-  std::unordered_map<uint64_t, Origin> origins_;
+  std::unordered_map<uint64_t, CapturedNode> nodes_;
+  uint64_t captured_ = 0;
   std::deque<uint64_t> destroyed_;
 };
 

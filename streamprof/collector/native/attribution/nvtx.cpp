@@ -6,10 +6,14 @@
 
 #include <string>
 
+#include "collectives/nccl_ranges.h"
 #include "collector.h"
 
 namespace streamprof {
 namespace {
+
+// The oldest version of the payload extension that lays schemas out as our headers do. NCCL is built with it.
+constexpr uint16_t kOldestPayloadVersion = 0x0103;
 
 const std::string* named(const void* handle) { return collector().nvtx.string_of(handle); }
 
@@ -41,6 +45,13 @@ std::string text(const nvtxEventAttributes_t* event) {
   }
 }
 
+nvtx::Payloads payloads_of(const void* domain, const nvtxEventAttributes_t* event) {
+  if (!event || event->payloadType != NVTX_PAYLOAD_TYPE_EXT || event->reserved0 <= 0) return {};
+  return {named(domain), reinterpret_cast<const nvtxPayloadData_t*>(event->payload.ullValue), size_t(event->reserved0)};
+}
+nvtx::Payloads payloads_of(const void*, const nvtx::Payloads& payloads) { return payloads; }
+nvtx::Payloads payloads_of(const void*, const void*) { return {}; }
+
 // The templates below serve the narrow, wide and attribute forms of each call. If there is no memory to copy a name,
 // the name is left empty.
 template <class Message>
@@ -64,7 +75,9 @@ nvtxRangeId_t start_in(const void* domain, Message message) {
 
 template <class Message>
 int push_in(const void* domain, Message message) {
-  return collector().ranges.push(named(domain), name_of(message));
+  const std::string name = name_of(message);
+  if (nccl::is_domain(*named(domain))) nccl::on_push(name, payloads_of(domain, message));
+  return collector().ranges.push(named(domain), name);
 }
 
 template <class Message>
@@ -72,7 +85,12 @@ const void* register_in(const void*, Message message) {
   return collector().nvtx.register_string(name_of(message));
 }
 
-int pop_in(const void* domain) { return collector().ranges.pop(named(domain)); }
+int pop_with_payloads(const void* domain, const nvtxPayloadData_t* data, size_t count) {
+  if (nccl::is_domain(*named(domain))) nccl::on_pop({named(domain), data, count});
+  return collector().ranges.pop(named(domain));
+}
+
+int pop_in(const void* domain) { return pop_with_payloads(domain, nullptr, 0); }
 
 void end_in(const void*, nvtxRangeId_t id) { collector().ranges.close(id); }
 
@@ -130,7 +148,6 @@ template <auto function>
 auto with_payloads(const void* domain, const nvtxPayloadData_t* data, size_t count) {
   return function(domain, nvtx::Payloads{named(domain), data, count});
 }
-int pop_with_payloads(const void* domain, const nvtxPayloadData_t*, size_t) { return pop_in(domain); }
 void end_with_payloads(const void* domain, nvtxRangeId_t id, const nvtxPayloadData_t*, size_t) { end_in(domain, id); }
 uint8_t is_enabled(const void*) { return 1; }
 uint64_t register_schema(const void* domain, const nvtxPayloadSchemaAttr_t* schema) {
@@ -150,7 +167,9 @@ void fill_payload_table(const nvtxExtModuleInfo_t& module) {
   // A library may ask this first, and emit nothing if no tool answers.
   set(NVTX3EXT_CBID_nvtxDomainIsEnabled, is_enabled);
   // Another version of the extension may lay its schemas out differently.
-  if (module.compatId == NVTX_EXT_PAYLOAD_COMPATID) set(NVTX3EXT_CBID_nvtxPayloadSchemaRegister, register_schema);
+  if (kOldestPayloadVersion <= module.compatId && module.compatId <= NVTX_EXT_PAYLOAD_COMPATID) {
+    set(NVTX3EXT_CBID_nvtxPayloadSchemaRegister, register_schema);
+  }
 }
 
 }  // namespace

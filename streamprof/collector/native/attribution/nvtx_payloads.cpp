@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace streamprof::nvtx {
 namespace {
+
+constexpr size_t kMaxIntegers = 32;
 
 bool is_text(uint64_t type) {
   return type == NVTX_PAYLOAD_ENTRY_TYPE_CSTRING || type == NVTX_PAYLOAD_ENTRY_TYPE_CSTRING_UTF8;
@@ -50,14 +53,29 @@ std::optional<MessageEntry> as_message(const nvtxPayloadSchemaEntry_t& entry, si
                       bounded ? entry.arrayOrUnionDetail : SIZE_MAX};
 }
 
+std::optional<IntegerEntry> as_integer(const nvtxPayloadSchemaEntry_t& entry, size_t offset) {
+  if (entry.flags != NVTX_PAYLOAD_ENTRY_FLAG_UNUSED || !entry.name) return {};
+#define TYPE(name) case NVTX_PAYLOAD_ENTRY_TYPE_##name:
+  switch (entry.type) {
+    TYPE(INT) TYPE(INT32) TYPE(LONG) TYPE(LONGLONG)
+    TYPE(INT64) return {{entry.name, offset, element_size(entry), true}};
+    TYPE(UINT) TYPE(UINT32) TYPE(ULONG) TYPE(ULONGLONG) TYPE(UINT64)
+    TYPE(SIZE) return {{entry.name, offset, element_size(entry), false}};
+    default: return {};
+  }
+#undef TYPE
+}
+
 }  // namespace
 
-std::optional<MessageEntry> find_message(const nvtxPayloadSchemaAttr_t& schema) {
+Entries find_entries(const nvtxPayloadSchemaAttr_t& schema) {
   if (schema.type != NVTX_PAYLOAD_SCHEMA_TYPE_STATIC && schema.type != NVTX_PAYLOAD_SCHEMA_TYPE_DYNAMIC) return {};
   const bool counted = schema.fieldMask & NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_NUM_ENTRIES && schema.numEntries;
   const bool packed = schema.fieldMask & NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_ALIGNMENT && schema.packAlign;
   // An entry with no offset of its own follows the one before it, if the size of that one is known.
   std::optional<size_t> next = 0;
+  Entries found;
+  bool has_message = false;
   for (size_t i = 0; counted ? i < schema.numEntries : schema.entries[i].type != NVTX_PAYLOAD_ENTRY_TYPE_INVALID; ++i) {
     const nvtxPayloadSchemaEntry_t& entry = schema.entries[i];
     const size_t size = element_size(entry), alignment = packed ? std::min(size, schema.packAlign) : size;
@@ -67,11 +85,25 @@ std::optional<MessageEntry> find_message(const nvtxPayloadSchemaAttr_t& schema) 
     } else if (next && size) {
       offset = (*next + alignment - 1) / alignment * alignment;
     }
-    if (entry.flags & NVTX_PAYLOAD_ENTRY_FLAG_EVENT_MESSAGE) return offset ? as_message(entry, *offset) : std::nullopt;
+    if (entry.flags & NVTX_PAYLOAD_ENTRY_FLAG_EVENT_MESSAGE && !std::exchange(has_message, true) && offset) {
+      found.message = as_message(entry, *offset);
+    }
+    if (auto integer = offset && i < kMaxIntegers ? as_integer(entry, *offset) : std::nullopt) {
+      found.integers.push_back(std::move(*integer));
+    }
     const size_t bytes = size * element_count(entry);
     next = offset && bytes ? std::optional(*offset + bytes) : std::nullopt;
   }
-  return {};
+  return found;
+}
+
+std::optional<int64_t> read_integer(const IntegerEntry& entry, const nvtxPayloadData_t& payload) {
+  if (entry.offset > payload.size || entry.size > payload.size - entry.offset) return {};
+  auto read = [&](auto value) {
+    std::memcpy(&value, static_cast<const char*>(payload.payload) + entry.offset, sizeof value);
+    return static_cast<int64_t>(value);
+  };
+  return entry.size == 8 ? read(int64_t{}) : entry.is_signed ? read(int32_t{}) : read(uint32_t{});
 }
 
 std::optional<Message> read_message(const MessageEntry& entry, const nvtxPayloadData_t& payload) {

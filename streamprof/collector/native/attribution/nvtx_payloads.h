@@ -1,4 +1,4 @@
-// Finds a range's name in the structured payloads of NVTX's payload extension.
+// Finds a range's name and its numbers in the structured payloads of NVTX's payload extension.
 #pragma once
 
 #ifndef NVTX_NO_IMPL
@@ -8,6 +8,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace streamprof::nvtx {
 
@@ -31,8 +32,23 @@ struct MessageEntry {
   size_t max_length;  // Applies to text that is not a registered string.
 };
 
-// Returns the entry that the schema marks as the event's message, if it has one that we can read.
-std::optional<MessageEntry> find_message(const nvtxPayloadSchemaAttr_t& schema);
+// Where a payload holds a whole number of 4 or 8 bytes.
+struct IntegerEntry {
+  std::string name;
+  size_t offset, size;
+  bool is_signed;
+};
+
+// The entries of a schema that we can read.
+struct Entries {
+  std::optional<MessageEntry> message;  // The one that it marks as the event's message.
+  std::vector<IntegerEntry> integers;
+};
+
+Entries find_entries(const nvtxPayloadSchemaAttr_t& schema);
+
+// Returns nothing if the payload is too short.
+std::optional<int64_t> read_integer(const IntegerEntry& entry, const nvtxPayloadData_t& payload);
 
 // Returns nothing if the payload is too short or holds a null pointer.
 std::optional<Message> read_message(const MessageEntry& entry, const nvtxPayloadData_t& payload);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -27,11 +28,18 @@ class NvtxRegistry {
   // Returns the entry that a schema marks as the event's message. If none can be read, it returns the schema's name.
   nvtx::Message message_in(const nvtx::Payloads& payloads) const;
 
+  // Calls `visit` with the name and the value of each whole number in the payloads. The mutex is held meanwhile.
+  void for_each_integer(const nvtx::Payloads& payloads,
+                        const std::function<void(std::string_view, int64_t)>& visit) const;
+
  private:
   struct Schema {
     std::string name;
-    std::optional<nvtx::MessageEntry> message;
+    nvtx::Entries entries;
   };
+
+  // Returns null if the payload cannot be read. Call with the mutex held.
+  const Schema* schema_of(const void* domain, const nvtxPayloadData_t& payload) const;
 
   const std::string empty_, too_many_ = "(too many registered strings)";
   std::unordered_set<std::string> strings_;

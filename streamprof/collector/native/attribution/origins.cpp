@@ -45,13 +45,16 @@ void OriginTracker::disable() {
 }
 
 Origin OriginTracker::of_current_call(const Thread& thread, const Call& call, const char* kernel) {
+  if (!kernel || !finds_operators_.load(std::memory_order_relaxed)) return of_current_call(thread, &call);
+  // CUPTI does not promise that a name stays at one address, or that it is the only name ever to be there.
+  return of_current_call(thread, reinterpret_cast<const void*>(hash_bytes(0, kernel, std::strlen(kernel))));
+}
+
+Origin OriginTracker::of_current_call(const Thread& thread, const void* what) {
   const bool reads_stacks = reads_stacks_.load(std::memory_order_relaxed);
   Origin origin;
   if (reads_stacks) origin.stack = collector().own_stacks.current();
   if (finds_operators_.load(std::memory_order_relaxed)) {
-    // CUPTI does not promise that a name stays at one address, or that it is the only name ever to be there.
-    const void* what = &call;
-    if (kernel) what = reinterpret_cast<const void*>(hash_bytes(0, kernel, std::strlen(kernel)));
     const Operator found = pytorch_.current(origin.stack, what);
     origin = {reads_stacks && found.stack ? found.stack : origin.stack, found.stage, found.name};
   }

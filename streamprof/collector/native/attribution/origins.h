@@ -24,6 +24,9 @@ class OriginTracker {
   // Returns the origin of the call that the calling thread is making. `kernel` is null unless it launches one.
   Origin of_current_call(const Thread& thread, const Call& call, const char* kernel);
 
+  // The same for a call that is not CUDA's. `what` is any value that identifies the function.
+  Origin of_current_call(const Thread& thread, const void* what);
+
   // Returns an origin from earlier, without the parts that have since been switched off.
   Origin without_unwanted_parts(const Origin& origin) const;
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "attribution/origin.h"
+#include "collectives/group.h"
 #include "common/brief_lock.h"
 #include "cupti/call_table.h"
 
@@ -27,6 +28,7 @@ struct OpenCall {
   int32_t device;
   uint32_t context;
   bool reported;
+  bool is_outermost;  // It is not the driver's part of a runtime call that is also open.
   uint64_t first_launch;  // A lower bound on the position of this call's launch in the launch index.
   std::shared_ptr<const Scope> scope;
   Origin origin;
@@ -61,6 +63,8 @@ struct Thread {
   bool at_gate = false;  // Guarded by the gate's mutex.
 
   ThreadRanges ranges;
+  ThreadCollectives collectives;
+  std::vector<uint64_t> instantiated_nodes;  // The ids of the nodes of the graph that it is instantiating.
 };
 
 class ThreadRegistry {

@@ -40,6 +40,7 @@ struct Settings {
 
   bool wants(const char* kind) const { return kinds.count(kind) != 0; }
   bool wants_origins() const { return wants("stacks") || wants("operators"); }
+  bool wants_graph_contents() const { return wants("collectives"); }
   void set(std::string_view line);
 
   static Settings parse(std::string_view text);

@@ -47,6 +47,20 @@ void forget_stale_calls(Thread& thread) {
   open.erase(std::remove_if(open.begin(), open.end(), std::mem_fn(&OpenCall::is_stale)), open.end());
 }
 
+void add_launch(Thread& thread, const Call& call, const CUpti_CallbackData& data, Launch launch) {
+  collector().launches.add(data.correlationId, std::move(launch));
+  CollectiveTracker& collectives = collector().collectives;
+  if (!collectives.is_in_use()) return;
+  if (call.names_kernel) {
+    collectives.on_kernel_launch(thread, data.correlationId, data.symbolName);
+  } else if (call.graph_role == GraphRole::Launch) {
+    const auto graph = collector().executables.find_launched(data);
+    if (graph) collectives.on_replay(thread, data.correlationId, graph->collectives);
+  } else {
+    collectives.on_other_launch(thread);
+  }
+}
+
 void wait_at_gate(Thread& thread, const Call& call, bool entering) {
   forget_stale_calls(thread);
   const bool outermost = entering ? thread.calls.size() == 1 && thread.calls[0].call == &call : thread.calls.empty();
@@ -102,9 +116,9 @@ void ApiCallTracker::on_enter(const std::shared_ptr<Thread>& owner, Call& call, 
     thread.has_submitted |= submits;
     if (thread.calls.size() == kMaxNesting) thread.calls.erase(thread.calls.begin());
     thread.calls.push_back({&call, call.generation, data.correlationId, now, thread.device, thread.context, reported,
-                            submits ? collector().launches.next_position() : kNoLaunch, scope, origin});
+                            !same_call, submits ? collector().launches.next_position() : kNoLaunch, scope, origin});
   }
-  if (submits) collector().launches.add(data.correlationId, {now, thread.tid, std::move(scope), origin});
+  if (submits) add_launch(thread, call, data, {now, thread.tid, std::move(scope), origin});
   if (reported && reports_entries_) report(thread, call, data, enter_phase_, now, now, 0, origin);
 }
 
@@ -114,7 +128,7 @@ void ApiCallTracker::on_exit(Thread& thread, Call& call, const CUpti_CallbackDat
   });
   if (open == thread.calls.end()) return;
   const int64_t start_ns = open->start_ns, end_ns = now_ns();
-  const bool reported = open->reported;
+  const bool reported = open->reported, is_outermost = open->is_outermost;
   const Origin origin = open->origin;
   {
     std::lock_guard lock(thread.mutex);
@@ -124,6 +138,9 @@ void ApiCallTracker::on_exit(Thread& thread, Call& call, const CUpti_CallbackDat
   const auto* returned = static_cast<const int32_t*>(data.functionReturnValue);
   const int32_t result = call.has_result && returned ? *returned : 0;
   if (is_fatal(result)) fatal_error_ = true;
+  if (call.graph_role != GraphRole::None && call.graph_role != GraphRole::Launch && is_outermost) {
+    collector().executables.on_returned(thread, call, data, result == 0);
+  }
   if (!reported) return;
   note_context(thread, data);
   report(thread, call, data, reports_entries_ ? exit_phase_ : call_phase_, start_ns, end_ns, result, origin);

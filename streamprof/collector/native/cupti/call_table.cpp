@@ -28,6 +28,13 @@ std::string group_of(const std::string& name, const Settings& settings) {
   return "";
 }
 
+GraphRole graph_role_of(const std::string& name) {
+  if (matches("cu*GraphInstantiate*", name)) return GraphRole::Instantiate;
+  if (name == "cudaGraphLaunch" || name == "cuGraphLaunch") return GraphRole::Launch;
+  if (matches("cu*GraphExecUpdate", name)) return GraphRole::Update;
+  return matches("cu*GraphExecDestroy", name) ? GraphRole::Destroy : GraphRole::None;
+}
+
 std::deque<Call> list_calls(CUpti_CallbackDomain domain, const char* domain_name, const Settings& settings) {
   std::deque<Call> table;
   for (CUpti_CallbackId id = 1; id < kIdLimit; ++id) {
@@ -43,6 +50,7 @@ std::deque<Call> list_calls(CUpti_CallbackDomain domain, const char* domain_name
     call.submits = group == "launch" || group == "copy" || group == "set";
     call.names_kernel = matches("cu*Launch*Kernel*", name) && !matches("*MultiDevice", name);
     call.is_of_graph = matches("cu*Graph[A-Z]*", name);
+    call.graph_role = graph_role_of(name);
     call.may_add_node = call.is_of_graph ? matches("*GraphAdd*Node", name) : call.submits;
     if (group == "allocate" || group == "free") call.recorded_under = "memory";
     if (group == "synchronize" || matches("*StreamWaitEvent", name)) call.recorded_under = "sync";

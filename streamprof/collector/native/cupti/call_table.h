@@ -10,6 +10,9 @@
 
 namespace streamprof {
 
+// What a call does to an executable graph.
+enum class GraphRole { None, Instantiate, Launch, Update, Destroy };
+
 // One function of the CUDA runtime or driver.
 struct Call {
   Label name;  // Without version and per-thread-stream suffixes. Empty where CUPTI has no call with this id.
@@ -20,6 +23,7 @@ struct Call {
   bool has_result = true;     // It returns an error code.
   bool is_of_graph = false;   // It builds, changes or launches a graph.
   bool may_add_node = false;  // It adds a node to a graph, or does so while its stream is being captured.
+  GraphRole graph_role = GraphRole::None;
   // The `capture` option under which CUPTI makes an activity record of this call's effect, if it submits no work.
   const char* recorded_under = nullptr;
 

@@ -23,9 +23,9 @@ const char* direction_name(uint8_t kind) {
   }
 }
 
-// Enqueues a record. This sets the fields that all GPU work has, and `fill` sets the rest.
+// Enqueues a record. This sets the fields that all GPU work has, and `fill` sets the rest. Returns its times.
 template <class Record, class Struct, class Fill>
-void push_work(const Struct& in, Fill fill) {
+Span push_work(const Struct& in, Fill fill) {
   const Launch launch = collector().launches.find(in.correlationId);
   const Span span = collector().cupti_clock.convert(in.start, in.end, launch.time_ns);
   if (launch.scope) {
@@ -51,6 +51,7 @@ void push_work(const Struct& in, Fill fill) {
     fill(out, frame);
     return out;
   });
+  return span;
 }
 
 template <class Struct>
@@ -71,7 +72,7 @@ void push_copy(const Struct& in, int32_t src_device, int32_t dst_device) {
 }  // namespace
 
 void decode_kernel(const KernelActivity& in) {
-  push_work<KernelRecord>(in, [&](KernelRecord& out, Frame& frame) {
+  const Span span = push_work<KernelRecord>(in, [&](KernelRecord& out, Frame& frame) {
     out.name = frame.text(in.name);
     out.grid_x = in.gridX;
     out.grid_y = in.gridY;
@@ -83,6 +84,9 @@ void decode_kernel(const KernelActivity& in) {
     out.static_shared_bytes = in.staticSharedMemory;
     out.dynamic_shared_bytes = in.dynamicSharedMemory;
   });
+  if (!collector().collectives.is_in_use()) return;
+  const EndedWork work{in.correlationId, in.graphId, in.graphNodeId, span, int32_t(in.deviceId), in.streamId};
+  collector().collectives.on_kernel_ended(work, in.name);
 }
 
 void decode_memcpy(const MemcpyActivity& in) {

@@ -27,7 +27,8 @@ namespace streamprof {
   F(ActivityConfigureUnifiedMemoryCounter) F(EnableAllDomains) F(Finalize)
 
 // Tracing works without these.
-#define OPTIONAL_CUPTI_FUNCTIONS(F) F(GetTimestamp) F(ActivityRegisterTimestampCallback) F(GetGraphNodeId)
+#define OPTIONAL_CUPTI_FUNCTIONS(F) \
+  F(GetTimestamp) F(ActivityRegisterTimestampCallback) F(GetGraphNodeId) F(GetGraphExecId)
 
 // One loaded copy of CUPTI.
 struct Cupti {

@@ -20,6 +20,7 @@ std::vector<uint64_t> Progress::advance() {
   while (!checkpoints_.empty() && collector().buffers.all_returned(checkpoints_.front().buffer_mark)) {
     const Checkpoint& reached = checkpoints_.front();
     collector().launches.remove_before(reached.launch_position);
+    collector().collectives.finish_before(reached.launch_position);
     collector().memory.send_before(reached.time_ns);
     collector().cupti_clock.note_delivered(delivered_until_ns_ = reached.time_ns);
     if (reached.ticket != 0) tickets.push_back(reached.ticket);

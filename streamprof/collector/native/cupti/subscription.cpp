@@ -59,7 +59,7 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
 // Whether the call may cause an event that carries an origin.
 bool is_needed_for_origins(const Call& call, const Settings& settings) {
   if (!settings.wants_origins()) return false;
-  return call.submits || call.may_add_node || (call.recorded_under && settings.wants(call.recorded_under)) ||
+  return call.may_add_node || (call.recorded_under && settings.wants(call.recorded_under)) ||
          (call.group.text == "synchronize" && settings.wants("sync_points"));
 }
 
@@ -96,7 +96,9 @@ MaybeNotice Subscription::configure(const Settings& settings) {
   collector().api_calls.report_entries(settings.enter_exit);
   collector().origins.configure(settings);
   const bool works = choose_calls(settings);
-  for (auto id : GraphNodes::kCallbacks) set_callback(settings.wants_origins(), CUPTI_CB_DOMAIN_RESOURCE, id);
+  const bool wants_nodes = settings.wants_origins() || settings.wants_graph_contents();
+  for (auto id : GraphNodes::kCallbacks) set_callback(wants_nodes, CUPTI_CB_DOMAIN_RESOURCE, id);
+  if (!settings.wants_graph_contents()) collector().executables.mark_unchecked();
   probe_enabled_ = set_callback(true, CUPTI_CB_DOMAIN_DRIVER_API, kProbeCall);
   collector().resources.set_reporting(settings.wants("resources"));
   for (auto id : {CUPTI_CBID_RESOURCE_STREAM_CREATED, CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING,
@@ -120,13 +122,15 @@ bool Subscription::set_callback(bool on, CUpti_CallbackDomain domain, CUpti_Call
 bool Subscription::choose_calls(const Settings& settings) {
   bool works = !collector().calls.of(CUPTI_CB_DOMAIN_DRIVER_API).empty();
   auto chosen = [&](const Label& label) { return !label.text.empty() && settings.calls.count(label.text) != 0; };
-  const bool attributing = settings.wants("ranges") || settings.wants("pending");
+  const bool attributing = settings.wants("ranges") || settings.wants("pending") || settings.wants_origins() ||
+                           (settings.wants("collectives") && collector().collectives.is_in_use());
   for (auto domain : kApiDomains) {
     CUpti_CallbackId id = 0;
     for (Call& call : collector().calls.of(domain)) {
       call.reported = chosen(call.name) || chosen(call.group) || chosen(call.domain);
       const bool watched = call.reported || (call.submits && attributing) || is_needed_for_origins(call, settings) ||
-                           (call.group.text == "synchronize" && settings.wants("pending"));
+                           (call.group.text == "synchronize" && settings.wants("pending")) ||
+                           (call.graph_role != GraphRole::None && settings.wants_graph_contents());
       if (call.watched != watched) {
         ++call.generation;
         call.watched = watched;
@@ -136,6 +140,7 @@ bool Subscription::choose_calls(const Settings& settings) {
       ++id;
     }
   }
+  watches_launches_ = attributing && works;
   return works;
 }
 
@@ -150,6 +155,7 @@ void Subscription::unsubscribe() {
   }
   collector().resources.set_reporting(false);
   collector().origins.disable();
+  collector().executables.mark_unchecked();
   if (!handle_) return;
   cupti().EnableAllDomains(0, handle_);
   cupti().Unsubscribe(std::exchange(handle_, nullptr));

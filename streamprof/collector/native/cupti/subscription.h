@@ -22,6 +22,9 @@ class Subscription {
   // Turns callbacks on and off to match the settings. Returns a notice if CUPTI refused those for API calls.
   MaybeNotice configure(const Settings& settings);
 
+  // Whether kernel launches have callbacks, which following collectives needs.
+  bool watches_launches() const { return watches_launches_; }
+
   // Enables the callbacks of all API calls until the subscription ends, so that the gate can hold any call.
   // Returns false if CUPTI refuses.
   bool enable_all_api_callbacks();
@@ -45,6 +48,7 @@ class Subscription {
 
   CUpti_SubscriberHandle handle_ = nullptr;
   bool probe_enabled_ = false;
+  bool watches_launches_ = false;
 };
 
 }  // namespace streamprof

@@ -20,6 +20,7 @@ constexpr Millis kPausedInterval{50};
 
 // How often to look for pending work and for a start of torch.profiler.
 constexpr Millis kPeriodicCheckInterval{250};
+constexpr Millis kCommunicatorCheckInterval{100};
 // A call or GPU work is reported as pending once it is this old.
 constexpr int64_t kPendingAfterNs = 400'000'000;
 
@@ -76,6 +77,7 @@ void Capture::step(Millis interval) {
   progress_.add_checkpoint();
   check_for_takeover(std::exchange(flush_just_requested_, false) ? Urgency::BeforeRequestedFlush : Urgency::Routine);
   if (may_call_cupti()) {
+    if (is_tracing() && period_->has_seen_nccl != collector().collectives.is_in_use()) configure();
     const bool flushed = collector().activity.flush();
     collector().cupti_clock.measure();
     if (flushed) collector().read_ahead.send_finished_work(settings_);
@@ -139,7 +141,13 @@ void Capture::acknowledge(uint64_t ticket) {
 }
 
 // Moves everything that has been queued or counted into the channel.
-void Capture::collect() {
+void Capture::collect(bool all_communicators) {
+  // This comes first, so that the definitions of its stacks are among those that are sent.
+  Frame communicators;
+  if (collector().collectives.is_in_use() && (all_communicators || Steady::now() >= next_communicator_check_)) {
+    next_communicator_check_ = Steady::now() + kCommunicatorCheckInterval;
+    collector().collectives.describe_communicators(communicators, all_communicators);
+  }
   // The host queue is drained first and sent last, so that a range always arrives after all of its GPU work.
   std::deque<Frame> host, gpu;
   collector().queues.host.drain(host);
@@ -156,6 +164,7 @@ void Capture::collect() {
   if (may_call_cupti()) collect_cupti_status(!gpu.empty(), periodic);
   channel_.post_drained(std::move(gpu));
   channel_.post_drained(std::move(host));
+  if (communicators.bytes() != 0) channel_.post(std::move(communicators));
   if (stacks.needs_trimming()) channel_.post(stacks.trim(collector().graph_nodes.stacks()));
 }
 

@@ -27,6 +27,7 @@ struct TracingPeriod {
   int64_t collected_ns = now_ns();  // When CUPTI was last asked how many records it had dropped.
   EnabledKinds kinds;
   bool cuda_initialized = false;
+  bool has_seen_nccl = false;  // As of the last change of callbacks.
   bool takeover_suspected = false;  // See TakeoverCheck::Result::Suspected.
 };
 
@@ -59,7 +60,7 @@ class Capture {
   void handle_command(const std::string& command);
   void apply_settings();
   void acknowledge(uint64_t ticket);
-  void collect();
+  void collect(bool all_communicators = false);
   void collect_cupti_status(bool has_gpu_records, bool periodic);
   void finish();
   void send_status(int64_t time_ns = now_ns());
@@ -96,7 +97,7 @@ class Capture {
   bool flush_just_requested_ = false;
   std::vector<uint64_t> apply_tickets_;              // One for each "apply" command that is not yet handled.
   std::optional<Steady::time_point> stop_deadline_;  // Set once the capture is ending.
-  Steady::time_point next_periodic_check_;
+  Steady::time_point next_periodic_check_, next_communicator_check_;
   std::string last_notice_;
   std::chrono::nanoseconds switching_{};  // Time spent on turning tracing on and off that is not yet reported.
 };

@@ -43,9 +43,10 @@ class SignalsBlocked {
 };
 
 // The locks that are held across fork(), so that a child never inherits one locked. They are listed in lock order.
-std::array<std::mutex*, 4> fork_locks() {
+std::array<std::mutex*, 5> fork_locks() {
   Collector& all = collector();
-  return {&all.ranges.mutex(), &all.buffers.mutex(), &all.threads.mutex(), &all.queues.host.mutex()};
+  return {&all.collectives.mutex(), &all.ranges.mutex(), &all.buffers.mutex(), &all.threads.mutex(),
+          &all.queues.host.mutex()};
 }
 
 void lock_before_fork() {

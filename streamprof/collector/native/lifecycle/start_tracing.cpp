@@ -41,7 +41,9 @@ void Capture::start_tracing(bool inside_init) {
 
 // Turns callbacks, ranges and the optional kinds of record on or off to match the settings.
 void Capture::configure() {
+  period_->has_seen_nccl = collector().collectives.is_in_use();
   notify(subscription_->configure(settings_));
+  collector().collectives.set_tracing(settings_.wants("collectives") && subscription_->watches_launches());
   // Enable ranges after the callbacks, so that a new range cannot miss any of its launches.
   collector().ranges.enable(settings_.wants("ranges"));
   notify(period_->kinds.configure(settings_, period_->cuda_initialized));

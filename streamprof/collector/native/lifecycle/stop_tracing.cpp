@@ -29,6 +29,11 @@ void wait_for_launches_in_progress() {
   } while (collector().api_calls.first_unreturned_launch() < position && Steady::now() < until);
 }
 
+void forget_graphs() {
+  collector().graph_nodes.clear();
+  collector().executables.clear();
+}
+
 // Why CUPTI must not be finalized in this process, or an empty string.
 std::string reason_not_to_detach() {
   if (const char* reason = why_unsupported(Capability::Detach, cupti().version)) return reason;
@@ -80,6 +85,8 @@ void Capture::stop_tracing(Steady::time_point deadline) {
   wait_for_submitted_work(deadline);
 
   Stopwatch stopwatch(switching_);
+  // The forced flush ends the collectives that are stuck, so the last word on communicators comes before it.
+  if (collector().collectives.is_in_use()) collect(true);
   collector().activity.force_flush();
   BufferPool& buffers = collector().buffers;
   const auto delivered_by = Steady::now() + kDeliveryTimeout;
@@ -88,6 +95,7 @@ void Capture::stop_tracing(Steady::time_point deadline) {
     notify(Notice{code::kRecordsNotReturned, "CUPTI kept records as tracing ended, so some are missing"});
   }
   collector().memory.send_before(INT64_MAX);
+  collector().collectives.set_tracing(false);
   collect();
 
   if (detaching) obstacle = gate->seal().idle ? subscription_->detach() : "a thread began a CUDA call just then";
@@ -176,7 +184,7 @@ void Capture::check_for_takeover(Urgency urgency) {
   // The enabled kinds of record now belong to the other tool, so they must not be disabled.
   period_.reset();
   if (finalized) subscription_->forget_handle();
-  if (finalized) collector().graph_nodes.clear();
+  if (finalized) forget_graphs();
   release_cupti();
   collect();
   send_status(since_ns);
@@ -190,7 +198,8 @@ void Capture::check_for_takeover(Urgency urgency) {
 // This is not left to destructors, because it can throw std::bad_alloc, which there would terminate the program.
 void Capture::release_cupti(TracingState next) {
   host_sampler_.reset();
-  if (next == TracingState::Detached) collector().graph_nodes.clear();
+  collector().collectives.set_tracing(false);
+  if (next == TracingState::Detached) forget_graphs();
   if (period_) period_->kinds.disable_all();
   period_.reset();
   if (subscription_) subscription_->unsubscribe();

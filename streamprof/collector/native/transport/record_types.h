@@ -19,6 +19,9 @@
   SPAN_FIELDS FIELD(int32_t, device) FIELD(uint32_t, context) FIELD(uint32_t, stream)      \
   FIELD(uint32_t, correlation_id) FIELD(uint32_t, graph_id) FIELD(uint64_t, graph_node_id) \
   FIELD(int64_t, launch_ns) FIELD(int32_t, tid) SCOPE_FIELDS ORIGIN_FIELDS
+#define COMMUNICATOR_FIELDS                                                                             \
+  SPAN_FIELDS FIELD(int32_t, device) FIELD(int32_t, tid) FIELD(Text, communicator) FIELD(int32_t, rank) \
+  FIELD(int32_t, size) FIELD(int64_t, sequence) FIELD(uint64_t, bytes) FIELD(int32_t, peer) ORIGIN_FIELDS
 
 // These two describe the process. They come first, because the reader needs them for the events.
 
@@ -46,6 +49,12 @@ RECORD(Memcpy, memcpy,
        FIELD(int32_t, src_device) FIELD(int32_t, dst_device))
 
 RECORD(Memset, memset, GPU_WORK_FIELDS FIELD(uint64_t, bytes) FIELD(uint32_t, fill) FIELD(Text, memory))
+
+RECORD(Collective, collective,
+       COMMUNICATOR_FIELDS FIELD(int64_t, stream) FIELD(int64_t, correlation_id) FIELD(int64_t, launch_ns)
+       FIELD(uint32_t, graph_id))
+
+RECORD(Communicator, communicator, COMMUNICATOR_FIELDS FIELD(int64_t, entered) FIELD(bool, destroyed))
 
 RECORD(Api, api,
        SPAN_FIELDS FIELD(int32_t, device) FIELD(uint32_t, context) FIELD(uint32_t, correlation_id) FIELD(int32_t, tid)
@@ -102,3 +111,4 @@ RECORD(Stopped, stopped, FIELD(int64_t, time_ns))
 #undef ORIGIN_FIELDS
 #undef LOCATION_FIELDS
 #undef GPU_WORK_FIELDS
+#undef COMMUNICATOR_FIELDS
