@@ -32,6 +32,14 @@ Capture = Annotated[
         metavar="LIST",
     ),
 ]
+Graphs = Annotated[
+    str | None,
+    _option(
+        "How to trace CUDA graphs: nodes times each kernel, and is the default. whole gives one event for each replay, "
+        "which costs far less, and cannot be paused.",
+        metavar="nodes|whole",
+    ),
+]
 EnterExit = Annotated[
     bool | None, _option("Report each API call twice: as it starts, and as it returns.", "--enter-exit/--no-enter-exit")
 ]

@@ -74,6 +74,9 @@ class StackTable:
             "gil_site": _column(codes, (self._find(holder).located.site for _, holder, _ in rows)),
         }
 
+    def site_of(self, id: int) -> str:
+        return self._find(id).located.site
+
     def is_programs(self, samples: Table) -> Array:
         """Returns a mask that leaves out the samples of streamprof's own threads, if it runs in the traced process."""
         codes, rows = distinct_rows([np.asarray(samples.columns["stack"])])

@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from streamprof.collector import ranks
 from streamprof.collector.choices import Words, choose, split, unknown
@@ -59,6 +59,11 @@ class Options(Changes, total=False):
     of range, raises `SettingsError`. docs/capture.md has the details.
     """
 
+    graphs: Literal["nodes", "whole"]
+    """How CUDA graphs are traced: "nodes", the default, times each kernel; "whole" gives one `Graph` for each replay.
+
+    "whole" costs far less. It must begin before the program first uses a GPU, and cannot be paused or detached.
+    """
     metrics: bool | Words
     """The GPU metrics to sample, by name, or True for the default ones. None are sampled by default."""
     sample_interval: float
@@ -99,6 +104,7 @@ class Settings:
     paused_by_budget: bool = False
     detach: bool = False
     budget: float = 0.0
+    graphs: str = "nodes"
     metrics: tuple[str, ...] = ()
     sample_interval: float = 0.01
     host_sample_interval: float = 0.01
@@ -121,6 +127,8 @@ class Settings:
         for name, (least, most) in _LIMITS.items():
             if name in rest and not (isinstance(rest[name], Real) and least <= rest[name] <= most):
                 raise SettingsError(f"{name} must be from {least} to {most}, not {rest[name]!r}")
+        if rest.get("graphs", "nodes") not in ("nodes", "whole"):
+            raise unknown("graphs", str(rest["graphs"]), ["nodes", "whole"], "Choose nodes or whole.")
         changes: Any = {name: rest.pop(name) for name in Changes.__optional_keys__ & rest.keys()}
         metrics = rest.pop("metrics", False) or ()
         return Settings(metrics=tuple(split("default" if metrics is True else metrics)), **rest).changed(changes)
@@ -136,6 +144,12 @@ class Settings:
             groups = {"default": _DEFAULT_CAPTURE, "all": known - {"unified_memory"}, "none": frozenset()}
             capture = choose("capture", changes["capture"], capture, groups, known)
         enter_exit, paused = changes.get("enter_exit", self.enter_exit), changes.get("paused", self.paused)
+        if self.graphs == "whole" and (paused or self.detach or self.budget):
+            action = "be paused" if paused else "keep to a budget" if self.budget else "be detached"
+            raise SettingsError(
+                f"tracing of whole graphs cannot {action}, because a graph that is built while it is off could crash "
+                "the program or be missed. For that, trace graphs by their nodes, which is the default."
+            )
         return replace(self, calls=calls, capture=capture, enter_exit=bool(enter_exit), paused=bool(paused))
 
     def changeable(self) -> Changes:
@@ -164,6 +178,7 @@ class Settings:
             f"device_buffer_limit {int(self.device_buffer_limit)}",
             f"detach {int(bool(self.detach or self.budget))}",
             f"budgeted {int(bool(self.budget))}",
+            f"graphs {self.graphs}",
             f"clock_offset_ns {clock.offset_ns()}",
             *([f"spill_bytes {self.spill_bytes}", f"spill_folder {tempfile.gettempdir()}"] if self.spill_bytes else []),
             f"rank_variables {' '.join(ranks.VARIABLES)}",

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamprof.collector.correlation import CorrelationIds
 from streamprof.collector.cuda_names import error_name
 from streamprof.collector.demangle import demangle
+from streamprof.collector.graph_contents import GraphContents
 from streamprof.collector.messages import Table, reporting_damage
 from streamprof.collector.origins import StackTable
 from streamprof.collector.ranks import parse_variables, ranks_of
@@ -23,6 +24,7 @@ from streamprof.model.events import (
     Event,
     FromPython,
     Gpu,
+    Graph,
     HostSample,
     Kernel,
     Loss,
@@ -50,6 +52,7 @@ class Translator:
         """The highest LOCAL_RANK of all the processes on this node."""
         self._ids = CorrelationIds()
         self._stacks = StackTable()
+        self._graphs = GraphContents(self._stacks.site_of)
         self.final_state = "ended"
         """The state that the process gets when its collector stops normally."""
         self._resumed_ns = 0
@@ -80,6 +83,8 @@ class Translator:
             self._stacks.define(table)
         elif table.name == "stack_removed":
             self._stacks.remove(table)
+        elif table.name == "graph_contents":
+            self._graphs.define(table)
         elif table.name == "stopped":
             yield from self.end(self.final_state)
         else:
@@ -132,6 +137,8 @@ class Translator:
             columns["operator"] = columns["operator_name"]
         if kind is HostSample:
             columns |= self._stacks.sample_columns(columns["stack"], columns["gil_stack"], columns["state"])
+        if kind is Graph:
+            columns["nodes"] = self._graphs.column(columns["contents"])
         if kind is Kernel:
             columns["raw_name"] = columns["name"]
         if kind in (Kernel, Pending):

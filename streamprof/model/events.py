@@ -196,7 +196,7 @@ class Graph(GpuWork, frozen=True, tag="graph"):
     kind = "graph"
 
     nodes: tuple[GraphNode, ...] = ()
-    """The kernels, copies and memsets that were captured into it, if they are known."""
+    """The kernels, copies and memsets that were captured into it, if they are known. There are at most 256 entries."""
 
 
 class Collective(FromPython, frozen=True, tag="collective"):
@@ -375,7 +375,7 @@ class Sample(Event, frozen=True, tag="sample"):
 class Pending(FromPython, frozen=True, tag="pending"):
     """A call or GPU work that is taking long, from its start until now. It is repeated until that finishes.
 
-    `what` is "call" for a call that has not returned, and "kernel", "memcpy" or "memset" for unfinished work.
+    `what` is "call" for a call that has not returned, or the `kind` of GPU work that is unfinished.
     """
 
     kind = "pending"

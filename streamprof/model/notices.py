@@ -26,6 +26,8 @@ class Code(StrEnum):
     # Sent only by the native collector: see collector/native/common/notice.h
     FAULTY_CUPTI = auto()
     CAPTURE_REFUSED = auto()
+    GRAPHS_NOT_WHOLE = auto()
+    GRAPHS_MAY_BE_MISSING = auto()
     CALLS_REFUSED = auto()
     RECORDS_UNREADABLE = auto()
     RECORDS_NOT_RETURNED = auto()

@@ -56,7 +56,7 @@ struct State {
   std::set<CUpti_ActivityKind> kinds;
   std::map<CUpti_ActivityAttribute, uint64_t> attributes;
   std::map<std::thread::id, std::deque<Buffer>> buffers;
-  std::atomic<bool> kernels_on{false};
+  std::atomic<bool> kernels_on{false}, has_traced_whole_graphs{false};
   std::atomic<size_t> dropped{0};
   std::atomic<int> finalized{0}, requests{0}, races{0}, forced{0}, flushes{0};
   std::atomic<CUpti_CallbackFunc> callback{nullptr};
@@ -97,6 +97,7 @@ size_t struct_size(uint32_t kind) {
     case CUPTI_ACTIVITY_KIND_MEMORY_POOL: return sizeof(CUpti_ActivityMemoryPool2);
     case CUPTI_ACTIVITY_KIND_CONTEXT: return sizeof(CUpti_ActivityContext2);
     case CUPTI_ACTIVITY_KIND_STREAM: return sizeof(CUpti_ActivityStream);
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: return sizeof(CUpti_ActivityGraphTrace2);
     default: return 24;
   }
 }
@@ -151,7 +152,15 @@ void on_record(const void* record, size_t size, uint64_t finish_ns) {
   own.back().records.emplace_back(place, left_ns > 0 ? steady_ns() + left_ns : 0);
 }
 
-const Tool tool{on_callback, on_record, [](size_t count) { state.dropped += count; }};
+GraphTracing graph_tracing() {
+  if (!state.has_traced_whole_graphs) return GraphTracing::Nodes;
+  std::lock_guard lock(state.mutex);
+  const bool on = state.kinds.count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  if (version() >= 130500) return on ? GraphTracing::Whole : GraphTracing::NoLongerWhole;
+  return on ? GraphTracing::WholeOrCrash : GraphTracing::Nodes;
+}
+
+const Tool tool{on_callback, on_record, [](size_t count) { state.dropped += count; }, graph_tracing};
 
 // Whether all of a buffer's work has finished. With `force`, it is made to look so, at the cost of its times.
 bool settle(Buffer& buffer, bool force) {
@@ -161,8 +170,9 @@ bool settle(Buffer& buffer, bool force) {
     kind_at(place) &= ~kUnfinished;
     if (finish_ns <= now) continue;
     // Kernels, copies and sets all have their times at the same place.
-    auto* record = reinterpret_cast<CUpti_ActivityKernel9*>(place);
-    record->start = record->end = 0;
+    auto clear = [](auto* record) { record->start = record->end = 0; };
+    kind_at(place) == CUPTI_ACTIVITY_KIND_GRAPH_TRACE ? clear(reinterpret_cast<CUpti_ActivityGraphTrace2*>(place))
+                                                      : clear(reinterpret_cast<CUpti_ActivityKernel9*>(place));
   }
   return true;
 }
@@ -270,7 +280,7 @@ CUptiResult standin_finalize() {
   stay_exposed();
   std::lock_guard lock(state.mutex);
   state.kinds.clear();
-  state.kernels_on = false;
+  state.kernels_on = state.has_traced_whole_graphs = false;
   state.buffers.clear();
   state.request = nullptr;
   ++state.finalized;
@@ -365,6 +375,7 @@ CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemo
 CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind) {
   MAY_FAIL;
   cuptiActivityEnable(kind);
+  if (!standin_has_context()) return CUPTI_SUCCESS;
   const CUpti_ActivityContext2 context{CUPTI_ACTIVITY_KIND_CONTEXT, kContextId};
   const CUpti_ActivityStream stream{CUPTI_ACTIVITY_KIND_STREAM, kContextId, 7};
   on_record(&context, sizeof context, 0);
@@ -388,6 +399,7 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   {
     std::lock_guard lock(state.mutex);
     state.kinds.insert(kind);
+    if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) state.has_traced_whole_graphs = true;
   }
   if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && setting("STANDIN_EAGER", 0)) {
     std::thread(standin_launch, "eager", 1, 10, 7).join();

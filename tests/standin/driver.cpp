@@ -1,10 +1,12 @@
 // A stand-in for libcuda.so.1. It has enough of the driver API for examples/frame_loop.py, and standin_* functions
 // that act out runtime calls. Work takes time on a pretend stream, and computes nothing.
 #include <dlfcn.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -24,7 +26,7 @@ constexpr auto kDriver = CUPTI_CB_DOMAIN_DRIVER_API;
 
 std::atomic<const Tool*> tool{nullptr};
 std::atomic<uint64_t (*)()> tools_clock{nullptr};
-std::atomic<bool> initialised{false};
+std::atomic<bool> initialised{false}, has_context{false};
 std::atomic<uint32_t> last_correlation{0}, submitted{0};
 thread_local uint32_t correlation = 0;
 thread_local bool in_call = false;
@@ -63,10 +65,18 @@ struct Graph : CUgraphExec_st {
   Graph() : CUgraphExec_st{++last_id} {}
 
   std::deque<Node> nodes;
+  bool can_be_traced_whole = false;
   static inline std::atomic<uint32_t> last_id{100};
 };
 
 thread_local Graph* capturing = nullptr;
+// While this is set, work gives no record of its own, and only adds to this one's times.
+thread_local CUpti_ActivityGraphTrace2* whole_graph = nullptr;
+
+GraphTracing graph_tracing() {
+  auto* t = tool.load();
+  return t ? t->graph_tracing() : GraphTracing::Nodes;
+}
 
 void announce(CUpti_CallbackId id, Node& node, Node* original = nullptr) {
   CUpti_GraphData data{};
@@ -95,6 +105,11 @@ void submit(Record record, uint32_t stream, int64_t duration_ns) {
     std::lock_guard lock(mutex);
     record.start = std::max(now_ns(), stream_ends[stream]);
     record.end = stream_ends[stream] = record.start + duration_ns;
+  }
+  if (whole_graph) {
+    if (!whole_graph->start) whole_graph->start = record.start;
+    whole_graph->end = std::max(whole_graph->end, record.end);
+    return;
   }
   record.deviceId = context.device;
   record.contextId = kContextId;
@@ -240,6 +255,7 @@ void* standin_instantiate(void* graph) {
   } arguments{&executable, graph};
   call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphInstantiateWithFlags_v11040, [&] {
     executable = new Graph;
+    executable->can_be_traced_whole = graph_tracing() == GraphTracing::Whole || graph_tracing() == GraphTracing::WholeOrCrash;
     for (Node& original : static_cast<Graph*>(graph)->nodes) {
       announce(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, add_node(*executable, original.run), &original);
     }
@@ -249,7 +265,18 @@ void* standin_instantiate(void* graph) {
 
 void standin_replay(void* executable) {
   call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000, [&] {
-    for (Node& node : static_cast<Graph*>(executable)->nodes) node.run(node.id);
+    Graph& graph = *static_cast<Graph*>(executable);
+    const GraphTracing tracing = graph_tracing();
+    if (tracing == GraphTracing::WholeOrCrash && !graph.can_be_traced_whole) raise(SIGSEGV);
+    // STANDIN_HOST_NODES=1 gives the record of a graph that starts and ends on the host.
+    static const bool on_host = setting("STANDIN_HOST_NODES", 0);
+    const uint32_t device = on_host ? INT_MAX : context.device, context_id = on_host ? INT_MAX : kContextId;
+    CUpti_ActivityGraphTrace2 record{
+        CUPTI_ACTIVITY_KIND_GRAPH_TRACE, correlation, 0, 0, device, graph.id, context_id, 7, nullptr, device, context_id};
+    if (tracing != GraphTracing::Nodes) whole_graph = &record;
+    for (Node& node : graph.nodes) node.run(node.id);
+    auto* t = tool.load();
+    if (std::exchange(whole_graph, nullptr) && graph.can_be_traced_whole && t) t->record(&record, sizeof record, record.end);
   }, 0, nullptr, &executable);
 }
 
@@ -331,7 +358,12 @@ void standin_cycle_resources() {
   resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
 }
 
-void standin_create_context() { resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED); }
+void standin_create_context() {
+  has_context = true;
+  resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+}
+
+bool standin_has_context() { return has_context; }
 
 void standin_overhead() {
   note(CUpti_ActivityOverhead3{CUPTI_ACTIVITY_KIND_OVERHEAD, CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL,
@@ -358,7 +390,7 @@ CUresult cuInit(unsigned) {
       reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
     }
     initialised = true;
-    resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+    if (!setting("STANDIN_NO_CONTEXT", 0)) standin_create_context();
   });
   return CUDA_SUCCESS;
 }
@@ -385,6 +417,10 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* out, CUdevice) { return *out = &context, CUDA_SUCCESS; }
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
+  return *flags = 0, *active = has_context && !setting("STANDIN_OWN_CONTEXT", 0), CUDA_SUCCESS;
+}
 
 CUresult cuCtxSetCurrent(CUcontext) { return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuCtxSetCurrent, [] {}); }
 

@@ -6,11 +6,19 @@
 
 #include <cstdlib>
 
+enum class GraphTracing {
+  Nodes,
+  Whole,          // A graph that was instantiated earlier gives no record.
+  WholeOrCrash,   // A graph that was instantiated earlier crashes the program.
+  NoLongerWhole,  // No graph gives a record.
+};
+
 struct Tool {
   void (*callback)(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
   // An activity record, which counts as unfinished until `finish_ns`.
   void (*record)(const void* record, size_t size, uint64_t finish_ns);
   void (*drop)(size_t count);
+  GraphTracing (*graph_tracing)();
 };
 
 constexpr uint32_t kContextId = 1;
@@ -21,6 +29,7 @@ bool standin_attach(const Tool* tool);
 void standin_detach(const Tool* tool);
 void standin_launch(const char* name, int count, int64_t duration_ns, uint32_t stream);
 uint32_t standin_submitted();
+bool standin_has_context();
 // CUPTI's clock: the system's, the one that STANDIN_CLOCK numbers, or a tool's own.
 uint64_t standin_now_ns();
 void standin_set_clock(uint64_t (*clock)());

@@ -12,18 +12,19 @@ from streamprof.collector.library import describe_cupti
 
 FAULTS, HELD_BACK, HOLDS_CALLS = "It has known faults", "Finished work waits", "Pausing and resuming hold up"
 CLOCK, ATTACHED, NO_COUNTERS = "Setting the system's clock", "It cannot be detached", "It cannot sample"
+NO_WHOLE_GRAPHS, GRAPHS_ONCE = "It cannot trace graphs whole", "A process can trace whole graphs only once"
 
 
 @pytest.mark.parametrize(
     ("version", "limits"),
     [
-        (22, [HOLDS_CALLS, CLOCK, ATTACHED, NO_COUNTERS]),
-        (24, [HOLDS_CALLS, CLOCK]),
-        (27, [HELD_BACK, HOLDS_CALLS, CLOCK]),
-        (130000, [FAULTS, HELD_BACK, HOLDS_CALLS, CLOCK]),
-        (130001, [FAULTS, CLOCK]),
-        (130201, [FAULTS, HELD_BACK, CLOCK, ATTACHED]),
-        (130499, [FAULTS, HELD_BACK, CLOCK]),
+        (22, [HOLDS_CALLS, CLOCK, ATTACHED, NO_COUNTERS, NO_WHOLE_GRAPHS, GRAPHS_ONCE]),
+        (24, [HOLDS_CALLS, CLOCK, GRAPHS_ONCE]),
+        (27, [HELD_BACK, HOLDS_CALLS, CLOCK, GRAPHS_ONCE]),
+        (130000, [FAULTS, HELD_BACK, HOLDS_CALLS, CLOCK, GRAPHS_ONCE]),
+        (130001, [FAULTS, CLOCK, GRAPHS_ONCE]),
+        (130201, [FAULTS, HELD_BACK, CLOCK, ATTACHED, GRAPHS_ONCE]),
+        (130499, [FAULTS, HELD_BACK, CLOCK, GRAPHS_ONCE]),
         (130501, []),
         (130600, [HELD_BACK]),
         (140000, ["It is not supported", HELD_BACK]),

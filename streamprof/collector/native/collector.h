@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "attribution/executables.h"
+#include "attribution/graph_contents.h"
 #include "attribution/graph_nodes.h"
 #include "attribution/identity.h"
 #include "attribution/launches.h"
@@ -24,6 +25,7 @@
 #include "cupti/memory.h"
 #include "cupti/read_ahead.h"
 #include "cupti/resources.h"
+#include "cupti/whole_graphs.h"
 #include "lifecycle/gate.h"
 #include "lifecycle/other_tools.h"
 #include "lifecycle/process.h"
@@ -59,6 +61,7 @@ struct Collector {
   Driver driver;
   CuptiLibrary library;
   CallTable calls;
+  WholeGraphs whole_graphs;
   alignas(64) ApiCallTracker api_calls;
   alignas(64) Activity activity;
   ReadAhead read_ahead;
@@ -77,6 +80,7 @@ struct Collector {
   alignas(64) OriginTracker origins;
   alignas(64) GraphNodes graph_nodes;
   alignas(64) Executables executables;
+  alignas(64) GraphContentsTable graph_contents;
   alignas(64) CollectiveTracker collectives;
   Identity identity;
 

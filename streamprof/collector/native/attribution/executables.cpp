@@ -53,8 +53,9 @@ void Executables::add(CUgraphExec handle, const std::vector<uint64_t>& node_ids)
   for (const auto& [id, node] : nodes) {
     if (node.collectives) contents.collectives.push_back({id, node.collectives});
   }
+  if (collector().whole_graphs.is_on() && !nodes.empty()) contents.whole = std::make_shared<GraphContents>(nodes);
   remove(handle);
-  if (contents.collectives.empty()) return;
+  if (contents.collectives.empty() && !contents.whole) return;
   Entry entry{std::make_shared<const Executable>(std::move(contents)), id_of(handle), true};
   std::lock_guard lock(mutex_);
   if (entries_.size() < kMaxExecutables) entries_[handle] = std::move(entry);

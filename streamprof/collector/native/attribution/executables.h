@@ -13,9 +13,12 @@
 
 namespace streamprof {
 
+struct GraphContents;
+
 // What is known of the contents of one executable graph.
 struct Executable {
-  std::vector<CollectiveNode> collectives;  // In the order of their capture.
+  std::vector<CollectiveNode> collectives;     // In the order of their capture.
+  std::shared_ptr<const GraphContents> whole;  // Set if it is traced whole.
 };
 
 // Keeps the contents of executable graphs by their handles, for what has to be known as they are launched.

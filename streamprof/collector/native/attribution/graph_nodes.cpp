@@ -42,10 +42,24 @@ void GraphNodes::on_created(uint64_t node_id) {
   CapturedNode node;
   node.origin = open->origin;
   if (open->call->names_kernel) node.collectives = collector().collectives.on_captured(thread);
-  if (!node.origin.is_known() && !node.collectives) return;
+  if (collector().whole_graphs.is_on()) {
+    node.name = open->call->node_name;
+    node.is_kernel = node.name == kUnnamedKernel;
+    if (open->call->names_kernel) thread.unnamed_node = node_id;
+  }
+  if (!node.origin.is_known() && !node.collectives && !node.name) return;
   std::lock_guard lock(mutex_);
   node.order = ++captured_;
   add(node_id, std::move(node));
+}
+
+void GraphNodes::name_kernel(uint64_t node_id, const char* name) {
+  std::lock_guard lock(mutex_);
+  const auto node = nodes_.find(node_id);
+  if (node == nodes_.end() || !name || (name_bytes_ >= kMaxNameBytes && !names_.count(name))) return;
+  const auto [stored, is_new] = names_.emplace(name);
+  if (is_new) name_bytes_ += stored->size() + sizeof *stored;
+  node->second.name = stored->c_str();
 }
 
 void GraphNodes::on_cloned(uint64_t node_id, uint64_t original_id) {

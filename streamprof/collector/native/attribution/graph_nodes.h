@@ -5,7 +5,9 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "attribution/origin.h"
 #include "attribution/stack_table.h"
@@ -16,6 +18,8 @@ namespace streamprof {
 // What is known of a node from the call that captured it.
 struct CapturedNode {
   Origin origin;
+  const char* name = nullptr;  // Set for GPU work, if graphs are traced whole. It lives as long as the process.
+  bool is_kernel = false;
   uint64_t order = 0;                                  // Nodes that were captured later have larger numbers.
   uint64_t original_id = 0;                            // The node that it is a clone of.
   std::shared_ptr<const CollectiveCalls> collectives;  // The calls of NCCL's that it runs, if any.
@@ -35,6 +39,9 @@ class GraphNodes {
   // Returns false if the callback is not one of those.
   bool on_callback(CUpti_CallbackId id, const CUpti_ResourceData& data);
 
+  // Call as the launch that made a node returns. CUPTI gives the kernel's name only during that call's callbacks.
+  void name_kernel(uint64_t node_id, const char* name);
+
   // Returns the node's origin. Work that is in no graph, or whose capture was not seen, has that of its launch.
   Origin origin_of_work(uint64_t node_id, const Origin& launch);
 
@@ -52,6 +59,7 @@ class GraphNodes {
   static constexpr size_t kMaxNodes = 1 << 19;
   // A graph may be destroyed before the records of its last replay arrive, so this many destroyed nodes are kept.
   static constexpr size_t kMaxDestroyed = 1 << 16;
+  static constexpr size_t kMaxNameBytes = 16 << 20;
 
   void on_created(uint64_t node_id);
   void on_cloned(uint64_t node_id, uint64_t original_id);
@@ -61,6 +69,8 @@ class GraphNodes {
   std::mutex mutex_;  // Guards the members below.
   std::unordered_map<uint64_t, CapturedNode> nodes_;
   uint64_t captured_ = 0;
+  std::unordered_set<std::string> names_;
+  size_t name_bytes_ = 0;
   std::deque<uint64_t> destroyed_;
 };
 

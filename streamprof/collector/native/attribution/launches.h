@@ -11,12 +11,16 @@
 
 namespace streamprof {
 
+struct GraphContents;
+
 // A call that submitted GPU work: when it began, on which thread, inside which ranges, and from which code.
 struct Launch {
   int64_t time_ns = 0;  // 0 if the call was not seen.
   int32_t tid = -1;
+  int32_t device = -1;
   std::shared_ptr<const Scope> scope;
   Origin origin;
+  std::shared_ptr<const GraphContents> graph;  // Set if it launched a graph that is traced whole.
 };
 
 // Finds launches by correlation id, from their call until their work has been delivered. One graph launch gives many

@@ -14,9 +14,9 @@ Range::~Range() {
   if (end_ns != 0) report();
 }
 
-void Range::add_work(int64_t start, int64_t end, bool is_kernel) {
+void Range::add_work(int64_t start, int64_t end, int64_t kernels) {
   std::lock_guard lock(mutex_);
-  work_.kernels += is_kernel;
+  work_.kernels += kernels;
   if (start <= 0 || end < start) return;
   work_.total_ns += end - start;
   work_.start_ns = work_.start_ns ? std::min(work_.start_ns, start) : start;

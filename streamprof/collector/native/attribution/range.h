@@ -18,7 +18,7 @@ class Range {
   Range(const Range&) = delete;
   ~Range();
 
-  void add_work(int64_t start_ns, int64_t end_ns, bool is_kernel);
+  void add_work(int64_t start_ns, int64_t end_ns, int64_t kernels);
 
   // Sends its record, with the work that has been added since the previous one.
   void report() noexcept;

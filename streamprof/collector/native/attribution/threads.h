@@ -64,6 +64,7 @@ struct Thread {
 
   ThreadRanges ranges;
   ThreadCollectives collectives;
+  uint64_t unnamed_node = 0;                 // The id of the kernel node that its present call has made.
   std::vector<uint64_t> instantiated_nodes;  // The ids of the nodes of the graph that it is instantiating.
 };
 

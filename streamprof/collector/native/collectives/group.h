@@ -34,6 +34,8 @@ struct CollectiveGroup {
   int64_t called_ns = 0;
   int32_t tid = -1;
   bool is_open = false;  // Its thread has not yet returned from the call that launches it.
+  // It stands for a graph that is traced whole. It has only the first call on each communicator, and gives no events.
+  bool is_whole_graph = false;
   std::shared_ptr<const CollectiveCalls> captured;  // Set if it went into a graph, and did not run.
 
   // Its kernels, by the correlation id of their launch and their graph node's id.

@@ -163,19 +163,24 @@ void CollectiveTracker::on_replay(const Thread& thread, uint32_t correlation_id,
                                   const std::vector<CollectiveNode>& nodes) {
   std::lock_guard lock(mutex_);
   if (!is_tracing()) return;
+  const bool is_whole = collector().whole_graphs.is_on();
   const CollectiveCalls* previous = nullptr;
   auto group = unfinished_.end();
   for (const CollectiveNode& node : nodes) {
-    if (std::exchange(previous, node.calls.get()) != node.calls.get()) {
-      group = add_group(thread);
-      for (CollectiveCall call : *node.calls) {
-        call.origin = collector().origins.without_unwanted_parts(call.origin);
-        call.communicator->tid = thread.tid;
-        add_call(group->second, std::move(call));
-      }
+    if (node.calls.get() != previous) {
+      if (!is_whole || !previous) group = add_group(thread);
+      group->second.is_whole_graph = is_whole;
+      for (const CollectiveCall& call : *node.calls) add_replayed_call(group->second, call);
+      previous = node.calls.get();
     }
-    add_kernel(group, correlation_id, node.id);
+    if (!is_whole || group->second.kernels.empty()) add_kernel(group, correlation_id, is_whole ? 0 : node.id);
   }
+}
+
+void CollectiveTracker::on_graph_ended(const EndedWork& work) {
+  std::lock_guard lock(mutex_);
+  const auto graph = kernels_.find({work.correlation_id, 0});
+  if (graph != kernels_.end()) finish(unfinished_.find(graph->second));
 }
 
 void CollectiveTracker::on_kernel_ended(const EndedWork& work, const char* name) {
@@ -262,6 +267,17 @@ void CollectiveTracker::add_call(CollectiveGroup& group, CollectiveCall call) {
   ++unfinished_calls_;
 }
 
+void CollectiveTracker::add_replayed_call(CollectiveGroup& group, const CollectiveCall& captured) {
+  captured.communicator->tid = group.tid;
+  auto shares_communicator = [&](const CollectiveCall& other) { return other.communicator == captured.communicator; };
+  if (group.is_whole_graph && std::any_of(group.calls.begin(), group.calls.end(), shares_communicator)) {
+    captured.communicator->count(*captured.operation, captured.peer);
+  } else {
+    add_call(group, captured);
+    group.calls.back().origin = collector().origins.without_unwanted_parts(captured.origin);
+  }
+}
+
 void CollectiveTracker::add_kernel(Groups::iterator group, uint32_t correlation_id, uint64_t node_id) {
   group->second.kernels.emplace_back(correlation_id, node_id);
   group->second.after_launches = collector().launches.next_position();
@@ -300,7 +316,7 @@ CollectiveTracker::Groups::iterator CollectiveTracker::finish(Groups::iterator f
   }
   for (const CollectiveCall& call : group.calls) {
     call.communicator->has_changed = true;
-    send_collective(group, call);
+    if (!group.is_whole_graph) send_collective(group, call);
   }
   unfinished_calls_ -= group.calls.size();
   awaiting_launch_.erase(found->first);

@@ -48,6 +48,7 @@ class CollectiveTracker {
   std::shared_ptr<const CollectiveCalls> on_captured(Thread& thread);
 
   void on_kernel_ended(const EndedWork& work, const char* name);
+  void on_graph_ended(const EndedWork& work);
   // Reports the groups whose launches are all before this position as untimed, since their records will not come.
   void finish_before(uint64_t position);
 
@@ -70,6 +71,7 @@ class CollectiveTracker {
   // Call the rest with the lock held.
   Groups::iterator add_group(const Thread& thread);
   void add_call(CollectiveGroup& group, CollectiveCall call);
+  void add_replayed_call(CollectiveGroup& group, const CollectiveCall& captured);
   void add_kernel(Groups::iterator group, uint32_t correlation_id, uint64_t node_id);
   void take_back_calls(CollectiveGroup& group);
   void stop_awaiting(const Communicator& communicator);

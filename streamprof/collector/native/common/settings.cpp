@@ -47,6 +47,7 @@ void Settings::set(std::string_view line) {
   if (key == "paused_by_budget") paused_by_budget = value == "1";
   if (key == "read_ahead_trial") read_ahead_trial = value == "1";
   if (key == "detach") detach = value == "1";
+  if (key == "graphs") whole_graphs = value == "whole";
   if (key == "budgeted") budgeted = value == "1";
   if (key == "read_ahead") read_ahead = value == "1";
   if (key == "pending_work") pending_work = value == "1";

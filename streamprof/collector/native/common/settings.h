@@ -22,6 +22,7 @@ struct Settings {
   std::string spill_folder;
   bool detach = false;
   bool budgeted = false;
+  bool whole_graphs = false;
   bool read_ahead = false;
   bool read_ahead_trial = false;
   bool pending_work = false;
@@ -40,7 +41,6 @@ struct Settings {
 
   bool wants(const char* kind) const { return kinds.count(kind) != 0; }
   bool wants_origins() const { return wants("stacks") || wants("operators"); }
-  bool wants_graph_contents() const { return wants("collectives"); }
   void set(std::string_view line);
 
   static Settings parse(std::string_view text);

@@ -74,6 +74,12 @@ void Activity::request_existing_resources() {
   for (auto kind : {CUPTI_ACTIVITY_KIND_CONTEXT, CUPTI_ACTIVITY_KIND_STREAM}) dump(kind);
 }
 
+bool Activity::may_have_context() {
+  const auto before = collector().buffers.write_count();
+  return !dump(CUPTI_ACTIVITY_KIND_CONTEXT) || collector().buffers.write_count() != before || !flush() ||
+         collector().resources.has_live_context();
+}
+
 bool Activity::records_reach_us() {
   const auto before = collector().buffers.write_count();
   return !dump(CUPTI_ACTIVITY_KIND_CONTEXT) || !collector().resources.has_live_context() ||

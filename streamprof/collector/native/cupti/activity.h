@@ -20,6 +20,9 @@ class Activity {
   // Asks for records of the contexts and streams that already exist. Callbacks report later ones, with exact times.
   void request_existing_resources();
 
+  // Returns false only if CUPTI lists no context.
+  bool may_have_context();
+
   // Makes CUPTI write a record. Returns false if the record went to none of our buffers.
   bool records_reach_us();
 

@@ -164,6 +164,7 @@ constexpr ActivityKind kKinds[] = {
     {CUPTI_ACTIVITY_KIND_MEMCPY, with<decode_memcpy>, Enabled::Always},
     {CUPTI_ACTIVITY_KIND_MEMCPY2, with<decode_peer_memcpy>, Enabled::Always},
     {CUPTI_ACTIVITY_KIND_MEMSET, with<decode_memset>, Enabled::Always},
+    {CUPTI_ACTIVITY_KIND_GRAPH_TRACE, with<decode_graph>, Enabled::ByGraphs},
     {CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, with<decode_sync>, Enabled::ByOption, "sync"},
     {CUPTI_ACTIVITY_KIND_MEMORY2, with<decode_memory>, Enabled::ByOption, "memory"},
     {CUPTI_ACTIVITY_KIND_MEMORY_POOL, with<decode_memory_pool>, Enabled::ByOption, "memory"},

@@ -9,6 +9,7 @@ struct ActivityKind {
   enum class Enabled {
     Always,
     ByOption,    // While the `capture` setting includes `option`.
+    ByGraphs,    // As `WholeGraphs` decides.
     OnlyToDump,  // For a moment, to list the objects that already exist.
   };
 

@@ -1,6 +1,7 @@
 #include "cupti/api_calls.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "collector.h"
 
@@ -48,14 +49,15 @@ void forget_stale_calls(Thread& thread) {
 }
 
 void add_launch(Thread& thread, const Call& call, const CUpti_CallbackData& data, Launch launch) {
+  const auto graph = call.graph_role == GraphRole::Launch ? collector().executables.find_launched(data) : nullptr;
+  if (graph) launch.graph = graph->whole;
   collector().launches.add(data.correlationId, std::move(launch));
   CollectiveTracker& collectives = collector().collectives;
   if (!collectives.is_in_use()) return;
   if (call.names_kernel) {
     collectives.on_kernel_launch(thread, data.correlationId, data.symbolName);
-  } else if (call.graph_role == GraphRole::Launch) {
-    const auto graph = collector().executables.find_launched(data);
-    if (graph) collectives.on_replay(thread, data.correlationId, graph->collectives);
+  } else if (graph && !graph->collectives.empty()) {
+    collectives.on_replay(thread, data.correlationId, graph->collectives);
   } else {
     collectives.on_other_launch(thread);
   }
@@ -118,7 +120,7 @@ void ApiCallTracker::on_enter(const std::shared_ptr<Thread>& owner, Call& call, 
     thread.calls.push_back({&call, call.generation, data.correlationId, now, thread.device, thread.context, reported,
                             !same_call, submits ? collector().launches.next_position() : kNoLaunch, scope, origin});
   }
-  if (submits) add_launch(thread, call, data, {now, thread.tid, std::move(scope), origin});
+  if (submits) add_launch(thread, call, data, {now, thread.tid, thread.device, std::move(scope), origin, nullptr});
   if (reported && reports_entries_) report(thread, call, data, enter_phase_, now, now, 0, origin);
 }
 
@@ -138,6 +140,9 @@ void ApiCallTracker::on_exit(Thread& thread, Call& call, const CUpti_CallbackDat
   const auto* returned = static_cast<const int32_t*>(data.functionReturnValue);
   const int32_t result = call.has_result && returned ? *returned : 0;
   if (is_fatal(result)) fatal_error_ = true;
+  if (thread.unnamed_node != 0 && call.names_kernel) {
+    collector().graph_nodes.name_kernel(std::exchange(thread.unnamed_node, 0), data.symbolName);
+  }
   if (call.graph_role != GraphRole::None && call.graph_role != GraphRole::Launch && is_outermost) {
     collector().executables.on_returned(thread, call, data, result == 0);
   }

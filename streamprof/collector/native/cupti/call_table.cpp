@@ -50,6 +50,9 @@ std::deque<Call> list_calls(CUpti_CallbackDomain domain, const char* domain_name
     call.submits = group == "launch" || group == "copy" || group == "set";
     call.names_kernel = matches("cu*Launch*Kernel*", name) && !matches("*MultiDevice", name);
     call.is_of_graph = matches("cu*Graph[A-Z]*", name);
+    if (group == "copy" || matches("*AddMemcpyNode", name)) call.node_name = "Memcpy";
+    if (group == "set" || matches("*AddMemsetNode", name)) call.node_name = "Memset";
+    if (call.names_kernel || matches("*AddKernelNode", name)) call.node_name = kUnnamedKernel;
     call.graph_role = graph_role_of(name);
     call.may_add_node = call.is_of_graph ? matches("*GraphAdd*Node", name) : call.submits;
     if (group == "allocate" || group == "free") call.recorded_under = "memory";

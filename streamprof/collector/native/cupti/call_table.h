@@ -10,6 +10,8 @@
 
 namespace streamprof {
 
+inline constexpr char kUnnamedKernel[] = "Kernel";
+
 // What a call does to an executable graph.
 enum class GraphRole { None, Instantiate, Launch, Update, Destroy };
 
@@ -23,6 +25,7 @@ struct Call {
   bool has_result = true;     // It returns an error code.
   bool is_of_graph = false;   // It builds, changes or launches a graph.
   bool may_add_node = false;  // It adds a node to a graph, or does so while its stream is being captured.
+  const char* node_name = nullptr;  // What such a node is called, if it is GPU work and has no name of its own.
   GraphRole graph_role = GraphRole::None;
   // The `capture` option under which CUPTI makes an activity record of this call's effect, if it submits no work.
   const char* recorded_under = nullptr;

@@ -61,6 +61,16 @@ constexpr Row kTable[] = {
      "A whole installation of this version can sample hardware counters",
      "It cannot sample hardware counters",
      {{[](uint32_t v) { return v < 24; }, "counters need CUPTI 12.6 or later"}}},
+
+    {Capability::TraceWholeGraphs,
+     "It can trace graphs whole, for --graphs whole",
+     "It cannot trace graphs whole, for --graphs whole",
+     {{[](uint32_t v) { return v < 24; }, "CUPTI 12.4 can crash on the copies in a graph that is traced whole"}}},
+
+    {Capability::TraceWholeGraphsAgain,
+     "A process can trace whole graphs more than once",
+     "A process can trace whole graphs only once",
+     {{[](uint32_t v) { return v < 130'500; }, "before 13.5, a graph that was built in between can crash it"}}},
 };
 
 constexpr bool is_in_enum_order() {

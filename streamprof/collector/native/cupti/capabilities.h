@@ -25,6 +25,9 @@ enum class Capability {
   // CUPTI can be finalized while the program runs, and attached again later.
   Detach,
   SampleCounters,
+  TraceWholeGraphs,
+  // Launching a graph that was built while that was off does not crash. These versions also never go back to nodes.
+  TraceWholeGraphsAgain,
 };
 
 // Returns why this version lacks the capability, in words for the user, or null if it has it.
@@ -51,5 +54,6 @@ using KernelActivity = CUpti_ActivityKernel9;
 using MemcpyActivity = CUpti_ActivityMemcpy5;
 using PeerMemcpyActivity = CUpti_ActivityMemcpyPtoP4;
 using MemsetActivity = CUpti_ActivityMemset4;
+using GraphActivity = CUpti_ActivityGraphTrace2;
 
 }  // namespace streamprof

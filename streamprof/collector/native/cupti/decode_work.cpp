@@ -1,5 +1,6 @@
 #include "cupti/decode_work.h"
 
+#include <climits>
 #include <string>
 
 #include "collector.h"
@@ -25,12 +26,12 @@ const char* direction_name(uint8_t kind) {
 
 // Enqueues a record. This sets the fields that all GPU work has, and `fill` sets the rest. Returns its times.
 template <class Record, class Struct, class Fill>
-Span push_work(const Struct& in, Fill fill) {
-  const Launch launch = collector().launches.find(in.correlationId);
+Span push_work(const Struct& in, const Launch& launch, Fill fill) {
   const Span span = collector().cupti_clock.convert(in.start, in.end, launch.time_ns);
   if (launch.scope) {
-    constexpr bool kIsKernel = Record::kTag == Tag::Kernel;
-    for (const auto& range : launch.scope->ranges) range->add_work(span.start_ns, span.end_ns, kIsKernel);
+    int64_t kernels = Record::kTag == Tag::Kernel;
+    if (Record::kTag == Tag::Graph && launch.graph) kernels = launch.graph->kernels;
+    for (const auto& range : launch.scope->ranges) range->add_work(span.start_ns, span.end_ns, kernels);
   }
   if (in.graphId != 0) collector().gate.note_graph();
   const Origin origin = collector().graph_nodes.origin_of_work(in.graphNodeId, launch.origin);
@@ -52,6 +53,16 @@ Span push_work(const Struct& in, Fill fill) {
     return out;
   });
   return span;
+}
+
+template <class Record, class Struct, class Fill>
+Span push_work(const Struct& in, Fill fill) {
+  return push_work<Record>(in, collector().launches.find(in.correlationId), fill);
+}
+
+template <class Struct>
+EndedWork ended(const Struct& in, Span span) {
+  return {in.correlationId, in.graphId, in.graphNodeId, span, static_cast<int32_t>(in.deviceId), in.streamId};
 }
 
 template <class Struct>
@@ -84,9 +95,7 @@ void decode_kernel(const KernelActivity& in) {
     out.static_shared_bytes = in.staticSharedMemory;
     out.dynamic_shared_bytes = in.dynamicSharedMemory;
   });
-  if (!collector().collectives.is_in_use()) return;
-  const EndedWork work{in.correlationId, in.graphId, in.graphNodeId, span, int32_t(in.deviceId), in.streamId};
-  collector().collectives.on_kernel_ended(work, in.name);
+  if (collector().collectives.is_in_use()) collector().collectives.on_kernel_ended(ended(in, span), in.name);
 }
 
 void decode_memcpy(const MemcpyActivity& in) {
@@ -96,6 +105,24 @@ void decode_memcpy(const MemcpyActivity& in) {
 }
 
 void decode_peer_memcpy(const PeerMemcpyActivity& in) { push_copy(in, in.srcDeviceId, in.dstDeviceId); }
+
+// A graph that starts or ends with a host node has no device or context for that end.
+GraphWork::GraphWork(const GraphActivity& record) : GraphActivity(record) {
+  if (deviceId >= INT_MAX) deviceId = endDeviceId;
+  if (deviceId >= INT_MAX) deviceId = collector().launches.find(correlationId).device;
+  if (contextId >= INT_MAX) contextId = endContextId < INT_MAX ? endContextId : 0;
+}
+
+void decode_graph(const GraphActivity& record) {
+  const GraphWork in(record);
+  const Launch launch = collector().launches.find(in.correlationId);
+  const uint64_t contents = launch.graph ? collector().graph_contents.number_of(launch.graph) : 0;
+  const Span span = push_work<GraphRecord>(in, launch, [&](GraphRecord& out, Frame& frame) {
+    out.name = frame.text(in.name());
+    out.contents = contents;
+  });
+  if (collector().collectives.is_in_use()) collector().collectives.on_graph_ended(ended(in, span));
+}
 
 void decode_memset(const MemsetActivity& in) {
   push_work<MemsetRecord>(in, [&](MemsetRecord& out, Frame& frame) {

@@ -47,6 +47,17 @@ int Driver::count_devices() {
   return SUCCEEDS(cuDeviceGetCount, &count) ? count : -1;
 }
 
+bool Driver::may_have_primary_context() {
+  for (int ordinal = 0, count = count_devices(); ordinal < count; ++ordinal) {
+    CUdevice device;
+    unsigned flags;
+    int is_active = 1;
+    if (SUCCEEDS(cuDeviceGet, &device, ordinal)) SUCCEEDS(cuDevicePrimaryCtxGetState, device, &flags, &is_active);
+    if (is_active) return true;
+  }
+  return false;
+}
+
 int Driver::initialize_cuda() {
   const int count = SUCCEEDS(cuInit, 0u) ? count_devices() : -1;
   if (count < 0) throw std::runtime_error("CUDA found no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.");

@@ -18,6 +18,9 @@ class Driver {
   // Adds a record for each GPU that the process sees. Returns false if the program has not initialized CUDA yet.
   bool describe_devices(Frame& frame);
 
+  // Returns false only if no GPU has an active primary context.
+  bool may_have_primary_context();
+
   // Initializes CUDA and returns the number of GPUs. Call it only in a helper process, never in the profiled program.
   int initialize_cuda();
 

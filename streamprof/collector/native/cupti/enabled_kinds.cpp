@@ -36,6 +36,7 @@ MaybeNotice EnabledKinds::configure(const Settings& settings, bool cuda_initiali
 void EnabledKinds::disable_all() {
   if (!std::exchange(gpu_work_, false)) return;
   configure(Settings{}, false);
+  collector().whole_graphs.end();
   for (const ActivityKind& row : activity_kinds()) {
     if (row.enabled == Enabled::Always) cupti().ActivityDisable(row.kind);
   }

@@ -9,6 +9,7 @@
 
 #include "collector.h"
 #include "cupti/buffer_scan.h"
+#include "cupti/decode_work.h"
 
 namespace streamprof {
 namespace {
@@ -30,6 +31,10 @@ class WorkFinder {
         return add(*reinterpret_cast<const PeerMemcpyActivity*>(record), "memcpy", "Memcpy PtoP");
       case kUnfinished | CUPTI_ACTIVITY_KIND_MEMSET:
         return add(*reinterpret_cast<const MemsetActivity*>(record), "memset", "Memset");
+      case kUnfinished | CUPTI_ACTIVITY_KIND_GRAPH_TRACE: {
+        const GraphWork graph(*reinterpret_cast<const GraphActivity*>(record));
+        return add(graph, "graph", graph.name().c_str());
+      }
       default: return;
     }
   }

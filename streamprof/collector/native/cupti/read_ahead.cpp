@@ -18,6 +18,7 @@ union Work {
   MemcpyActivity copy;
   PeerMemcpyActivity peer_copy;
   MemsetActivity set;
+  GraphActivity graph;
 };
 
 // Returns the bytes of a record that the decoder reads. They are empty if the record is not GPU work.
@@ -28,11 +29,16 @@ std::string_view work_in(const CUpti_Activity& record) {
     case CUPTI_ACTIVITY_KIND_MEMCPY: return first(sizeof(Work::copy));
     case CUPTI_ACTIVITY_KIND_MEMCPY2: return first(sizeof(Work::peer_copy));
     case CUPTI_ACTIVITY_KIND_MEMSET: return first(sizeof(Work::set));
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: return first(sizeof(Work::graph));
     default: return {};
   }
 }
 
-size_t hash_of(const CUpti_Activity& record) { return std::hash<std::string_view>{}(work_in(record)); }
+size_t hash_of(const CUpti_Activity& record) {
+  // CUPTI may change its own field of a graph's record, which nothing reads.
+  const size_t compared = record.kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE ? offsetof(GraphActivity, reserved) : SIZE_MAX;
+  return std::hash<std::string_view>{}(work_in(record).substr(0, compared));
+}
 
 bool is_timed(const Work& work) {
   auto timed = [](const auto& record) { return 0 < record.start && record.start <= record.end; };
@@ -40,6 +46,7 @@ bool is_timed(const Work& work) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return timed(work.kernel);
     case CUPTI_ACTIVITY_KIND_MEMCPY: return timed(work.copy);
     case CUPTI_ACTIVITY_KIND_MEMCPY2: return timed(work.peer_copy);
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: return timed(work.graph);
     default: return timed(work.set);
   }
 }

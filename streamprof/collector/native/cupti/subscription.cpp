@@ -63,6 +63,10 @@ bool is_needed_for_origins(const Call& call, const Settings& settings) {
          (call.group.text == "synchronize" && settings.wants("sync_points"));
 }
 
+bool needs_graph_contents(const Settings& settings) {
+  return settings.wants("collectives") || collector().whole_graphs.is_on();
+}
+
 // A call that is still open from an earlier subscription may have returned without a callback.
 void mark_open_calls_stale() {
   for (auto domain : kApiDomains) {
@@ -96,9 +100,9 @@ MaybeNotice Subscription::configure(const Settings& settings) {
   collector().api_calls.report_entries(settings.enter_exit);
   collector().origins.configure(settings);
   const bool works = choose_calls(settings);
-  const bool wants_nodes = settings.wants_origins() || settings.wants_graph_contents();
+  const bool wants_nodes = settings.wants_origins() || needs_graph_contents(settings);
   for (auto id : GraphNodes::kCallbacks) set_callback(wants_nodes, CUPTI_CB_DOMAIN_RESOURCE, id);
-  if (!settings.wants_graph_contents()) collector().executables.mark_unchecked();
+  if (!needs_graph_contents(settings)) collector().executables.mark_unchecked();
   probe_enabled_ = set_callback(true, CUPTI_CB_DOMAIN_DRIVER_API, kProbeCall);
   collector().resources.set_reporting(settings.wants("resources"));
   for (auto id : {CUPTI_CBID_RESOURCE_STREAM_CREATED, CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING,
@@ -123,6 +127,7 @@ bool Subscription::choose_calls(const Settings& settings) {
   bool works = !collector().calls.of(CUPTI_CB_DOMAIN_DRIVER_API).empty();
   auto chosen = [&](const Label& label) { return !label.text.empty() && settings.calls.count(label.text) != 0; };
   const bool attributing = settings.wants("ranges") || settings.wants("pending") || settings.wants_origins() ||
+                           collector().whole_graphs.is_on() ||
                            (settings.wants("collectives") && collector().collectives.is_in_use());
   for (auto domain : kApiDomains) {
     CUpti_CallbackId id = 0;
@@ -130,7 +135,7 @@ bool Subscription::choose_calls(const Settings& settings) {
       call.reported = chosen(call.name) || chosen(call.group) || chosen(call.domain);
       const bool watched = call.reported || (call.submits && attributing) || is_needed_for_origins(call, settings) ||
                            (call.group.text == "synchronize" && settings.wants("pending")) ||
-                           (call.graph_role != GraphRole::None && settings.wants_graph_contents());
+                           (call.is_of_graph && needs_graph_contents(settings));
       if (call.watched != watched) {
         ++call.generation;
         call.watched = watched;

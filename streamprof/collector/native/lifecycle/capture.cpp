@@ -40,6 +40,7 @@ void Capture::start(const Settings& settings, bool inside_init) {
   collector().other_tools.watch_torch_profiler(settings.watch_torch_profiler);
   collector().own_stacks.find_interpreter();
   collector().stacks.restart(collector().graph_nodes.stacks());
+  collector().graph_contents.restart();
   if (inside_init) collector().worker_exit_script.schedule(settings.worker_exit_script);
   channel_.attach_descriptor(counts_.take_descriptor());
   channel_.allow_spilling(settings.spill_folder, settings.spill_bytes);
@@ -152,8 +153,10 @@ void Capture::collect(bool all_communicators) {
   std::deque<Frame> host, gpu;
   collector().queues.host.drain(host);
   collector().queues.gpu.drain(gpu);
+  std::deque<Frame> graphs = collector().graph_contents.take_definitions();
   StackTable& stacks = collector().stacks;
   for (Frame& definitions : stacks.take_definitions()) channel_.post(std::move(definitions));
+  for (Frame& definition : graphs) channel_.post(std::move(definition));
 
   if (is_tracing() && collector().identity.has_changed()) send_status();
   const bool periodic = Steady::now() >= next_periodic_check_;

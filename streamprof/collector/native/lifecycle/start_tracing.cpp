@@ -30,6 +30,7 @@ void Capture::start_tracing(bool inside_init) {
     if (!cupti().can(Capability::SwitchWhileBusy) && !inside_init) gate.emplace(true).seal_when_idle();
     collector().activity.set_up_buffers(settings_);
     period.kinds.enable_gpu_work();
+    notify(collector().whole_graphs.begin(settings_, inside_init));
   }
 
   send_status();

@@ -32,11 +32,13 @@ void wait_for_launches_in_progress() {
 void forget_graphs() {
   collector().graph_nodes.clear();
   collector().executables.clear();
+  collector().whole_graphs.forget();
 }
 
 // Why CUPTI must not be finalized in this process, or an empty string.
 std::string reason_not_to_detach() {
   if (const char* reason = why_unsupported(Capability::Detach, cupti().version)) return reason;
+  if (collector().whole_graphs.was_on()) return "this process has traced whole graphs";
   const bool shared = collector().other_tools.torch_profiler_was_refused() && !collector().library.is_private();
   return shared ? "another profiler may be using it" : "";
 }
@@ -183,6 +185,7 @@ void Capture::check_for_takeover(Urgency urgency) {
   collector().memory.send_before(INT64_MAX);
   // The enabled kinds of record now belong to the other tool, so they must not be disabled.
   period_.reset();
+  collector().whole_graphs.abandon();
   if (finalized) subscription_->forget_handle();
   if (finalized) forget_graphs();
   release_cupti();

@@ -37,6 +37,9 @@ RECORD(Stack, stack, FIELD(uint32_t, id) FIELD(Text, frames))
 
 RECORD(StackRemoved, stack_removed, FIELD(uint32_t, id))
 
+// What was captured into a graph: see attribution/graph_contents.h.
+RECORD(GraphContents, graph_contents, FIELD(uint64_t, number) FIELD(Text, nodes))
+
 // Each of these becomes one event.
 
 RECORD(Kernel, kernel,
@@ -49,6 +52,8 @@ RECORD(Memcpy, memcpy,
        FIELD(int32_t, src_device) FIELD(int32_t, dst_device))
 
 RECORD(Memset, memset, GPU_WORK_FIELDS FIELD(uint64_t, bytes) FIELD(uint32_t, fill) FIELD(Text, memory))
+
+RECORD(Graph, graph, GPU_WORK_FIELDS FIELD(uint64_t, contents))
 
 RECORD(Collective, collective,
        COMMUNICATOR_FIELDS FIELD(int64_t, stream) FIELD(int64_t, correlation_id) FIELD(int64_t, launch_ns)
