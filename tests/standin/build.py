@@ -58,7 +58,8 @@ def build(compiler, parent, *flags):
         ("liballocations.so", "allocations"),
     ):
         _library(compiler, driver.with_name(library), [HERE / f"{source}.cpp"], *flags)
-    _library(compiler, driver.with_name("libstandin_nccl.so"), [HERE / "nccl.cpp", driver], *flags)
+    nccl = driver.with_name("libstandin_nccl.so")
+    _library(compiler, nccl, [HERE / "nccl.cpp", driver], *flags)
     _library(compiler, folder / "untested/libtorch_cpu.so", [HERE / "untested_pytorch.cpp"], *flags)
     (folder / "call_names.inc").write_text(
         "".join(
@@ -69,7 +70,7 @@ def build(compiler, parent, *flags):
     )
     sources = [HERE / f"{name}.cpp" for name in ("cupti", "counters", "rival")]
     _library(compiler, cupti, [*sources, driver], "-I", folder, "-Wl,-Bsymbolic", *flags)
-    _compile(compiler, folder / "stress", [HERE / "stress.cpp", driver, "-ldl"], *flags)
+    _compile(compiler, folder / "stress", [HERE / "stress.cpp", driver, nccl, "-ldl"], *flags)
     return folder
 
 

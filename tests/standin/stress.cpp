@@ -19,7 +19,13 @@ void standin_launch_graph(const char* name, int nodes, int64_t duration_ns);
 void standin_begin_capture();
 void* standin_end_capture();
 void* standin_instantiate(void* graph);
+void standin_replay(void* executable);
 void standin_destroy_graph(void* graph);
+void* standin_nccl_init(uint64_t id, int rank, int size, int device, bool blocking);
+void* standin_nccl_split(void* parent, uint64_t id, int rank, int size, bool blocking);
+void standin_nccl_destroy(void* comm);
+void standin_nccl_call(const char* function, void* comm, size_t bytes, const char* peer_entry, int peer,
+                       int64_t duration_ns, int kernels);
 void standin_copy(int direction, int src, int dst, uint64_t bytes);
 void standin_copy_peer(uint32_t src, uint32_t dst, uint64_t bytes);
 void standin_set(uint32_t value, uint64_t bytes);
@@ -30,6 +36,19 @@ void standin_unified(int kind, uint64_t value, uint32_t flags);
 void standin_overhead();
 void standin_unknown_record();
 void standin_synchronize();
+}
+
+void all_reduce(void* comm) { standin_nccl_call("ncclAllReduce", comm, 8, nullptr, 0, 100, 1); }
+
+void communicate(void* world, uint64_t id) {
+  void* comm = standin_nccl_split(world, id, 0, 2, true);
+  all_reduce(comm);
+  standin_begin_capture();
+  all_reduce(comm);
+  void *graph = standin_end_capture(), *executable = standin_instantiate(graph);
+  standin_replay(executable);
+  for (void* made : {executable, graph}) standin_destroy_graph(made);
+  standin_nccl_destroy(comm);
 }
 
 void round(uint32_t thread, int number) {
@@ -65,11 +84,15 @@ int main(int, char** argv) {
   standin_set_next_correlation_id(UINT32_MAX - 1000);
   puts("started"), fflush(stdout);
 
+  void* world = standin_nccl_init(1, 0, 2, 0, true);
   std::atomic<bool> stop{false};
   std::vector<std::thread> threads;
   for (uint32_t thread = 0; thread < 8; ++thread) {
     threads.emplace_back([&, thread] {
-      for (int number = 0; rounds ? number < rounds : !stop; ++number) round(thread, number);
+      for (int number = 0; rounds ? number < rounds : !stop; ++number) {
+        round(thread, number);
+        if (number % 50 == 0) communicate(world, uint64_t{thread + 1} << 32 | number);
+      }
     });
   }
   if (pid_t child = fork()) {
@@ -81,6 +104,7 @@ int main(int, char** argv) {
   while (!rounds && getchar() != EOF) continue;
   stop = true;
   for (auto& thread : threads) thread.join();
+  standin_nccl_destroy(world);
 
   // Long enough to be reported as pending.
   standin_launch("long", 1, 800'000'000, 7);

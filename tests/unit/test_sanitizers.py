@@ -9,7 +9,7 @@ from standin.build import build, build_collector, environment
 from support import ROOT, Conversation, require_program, trace
 
 import streamprof
-from streamprof import HostSample, Kernel, Loss, Pending
+from streamprof import Collective, HostSample, Kernel, Loss, Pending
 
 EVERYTHING = {"capture": "all,unified_memory", "calls": "all", "flush_interval": 0.001}
 # These programs make up kernels' names as they go, and TSan cannot see that reading ahead comes after that.
@@ -77,7 +77,11 @@ async def test_every_event_arrives(cuda, sanitized, monkeypatch, version, late, 
         monkeypatch.setenv(f"STANDIN_{name}", str(value))
     run = await trace(*sanitized, 100, **EVERYTHING)
     assert (run.output, run.profiler.returncode) == ("started\n", 0)
-    assert run.counts(Kernel) == {"eager": 2400, "untimed": 800, "node": 4000, "long": 1, "endless": 1}
+    counts = {name: count for name, count in run.counts(Kernel).items() if "nccl" not in name}
+    assert counts == {"eager": 2400, "untimed": 800, "node": 4000, "long": 1, "endless": 1}
+    assert sorted((one.sequence, one.size, one.timed) for one in run.of(Collective)) == [
+        (sequence, 2, True) for sequence in (0, 1) for _ in range(16)
+    ]
     assert {kernel.name for kernel in run.of(Kernel) if not kernel.timed} == {"untimed", "endless"}
     assert {(kernel.grid, kernel.registers, kernel.range) for kernel in run.of(Kernel, "eager")} == {
         ((2, 3, 4), 40, "request")
