@@ -4,57 +4,30 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, Group, RenderableType
-from rich.table import Table
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
-from streamprof.analysis.lines import describe_reason, line_names, most_idle
+from streamprof.analysis.lines import describe_reason, line_names, most_idle, usual_sites, usual_time_ns
 from streamprof.analysis.names import fit, printable
-from streamprof.analysis.results import Cause, Device, Finding, Results, Timing, Total
-from streamprof.analysis.units import describe_coverage, duration, share, size
+from streamprof.analysis.report_tables import (
+    api_table,
+    copy_table,
+    counter_table,
+    gpu_time_ns,
+    kernel_table,
+    operator_table,
+    range_table,
+    site_table,
+    stage_table,
+    steady_kernel_table,
+)
+from streamprof.analysis.results import Cause, Device, Finding, KernelRow, Results, Total
+from streamprof.analysis.steps.text import budget_lines
+from streamprof.analysis.units import describe_coverage, duration, share
+from streamprof.analysis.verdict import describe_sites, describe_stake, fix_first
 
 GroupBy = Literal["site", "operator", "stage", "kernel"]
-
-_NARROWEST_NAME = 34
-
-
-class NameTable:
-    """Names take the width that the numbers leave. On a narrow terminal, the last columns are left out."""
-
-    def __init__(
-        self, title: str, rows: Sequence[tuple[str, dict[str, str]]], of: int, *, shorten: bool = True
-    ) -> None:
-        """`shorten` drops what a C++ name can do without, such as its namespaces."""
-        self._shorten = shorten
-        self._title = title if of <= len(rows) else f"{title} (top {len(rows)} of {of:,})"
-        self._rows = rows
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
-        if not self._rows:
-            return
-        widths = {
-            key: max(cell_len(key), *(len(cells[key]) for _, cells in self._rows)) + 2 for key in self._rows[0][1]
-        }
-        while len(widths) > 2 and options.max_width - sum(widths.values()) < _NARROWEST_NAME:
-            widths.popitem()
-        width = max(options.max_width - sum(widths.values()), 12)
-        table = Table(box=None, pad_edge=False, header_style="bold")
-        table.add_column(Text(self._title), no_wrap=True, max_width=width)
-        for key in widths:
-            table.add_column(key, justify="right", no_wrap=True)
-        names = fit([printable(name) for name, _ in self._rows], width, shorten=self._shorten)
-        for name, (_, cells) in zip(names, self._rows, strict=True):
-            table.add_row(Text(name), *(cells[key] for key in widths))
-        yield ""
-        yield table
-
-
-def _times(row: Timing, **first: str) -> dict[str, str]:
-    spread = {"Mean": row.mean_ns, "p50": row.p50_ns, "p99": row.p99_ns, "Max": row.max_ns}
-    return {"Total": duration(row.total_ns), "Count": f"{row.count:,}", **first} | {
-        key: duration(ns) for key, ns in spread.items()
-    }
 
 
 def describe_cause(cause: Cause) -> str:
@@ -89,56 +62,16 @@ def _device(device: Device, causes: int) -> Iterator[RenderableType]:
 def _finding(finding: Finding, report: Results) -> Iterator[RenderableType]:
     ranks = [device.ranks for device in report.devices if device.gpu == finding.gpu and len(report.devices) > 1]
     where = f", rank {ranks[0][0]}" if ranks and ranks[0] else ""
-    yield Text.assemble(
-        "\n", (printable(finding.title), "bold yellow"), f" ({duration(finding.at_stake_ns)} at stake{where})"
-    )
-    yield Text(printable(f"{finding.evidence} {finding.advice}"))
-
-
-def kernel_table(report: Results, rows: int) -> RenderableType:
-    total = report.total_ns["kernel"]
-    cells = [(row.name, {"Share": share(row.total_ns, total)} | _times(row)) for row in report.kernels[:rows]]
-    return NameTable("Kernels", cells, len(report.kernels))
-
-
-def api_table(report: Results, rows: int) -> RenderableType:
-    return NameTable("API calls", [(row.name, _times(row)) for row in report.api[:rows]], len(report.api))
-
-
-def site_table(report: Results, rows: int) -> RenderableType:
-    shown, total = report.sites[:rows], report.gpu_work_ns
-    cells = [
-        {
-            "Idle": duration(row.idle_ns),
-            "GPU": duration(row.gpu_ns),
-            "Share": share(row.gpu_ns, total),
-            "Count": f"{row.count:,}",
-        }
-        for row in shown
-    ]
-    return NameTable("Lines", list(zip(line_names(shown), cells, strict=True)), len(report.sites), shorten=False)
-
-
-def _total_table(title: str, totals: Sequence[Total], report: Results, rows: int) -> RenderableType:
-    whole = report.gpu_work_ns
-    cells = [
-        (row.name, {"Share": share(row.total_ns, whole), "Total": duration(row.total_ns), "Count": f"{row.count:,}"})
-        for row in totals[:rows]
-    ]
-    return NameTable(title, cells, len(totals), shorten=False)
-
-
-def operator_table(report: Results, rows: int) -> RenderableType:
-    return _total_table("Operators", report.operators, report, rows)
-
-
-def stage_table(report: Results, rows: int) -> RenderableType:
-    return _total_table("Stages", report.stages, report, rows)
+    yield Text.assemble("\n", (printable(finding.title), "bold yellow"), f" ({describe_stake(finding, report)}{where})")
+    if finding.sites:
+        yield Text(printable(f"At {describe_sites(finding)}"), "cyan")
+    # The verdict has the first one's advice.
+    yield Text(printable(finding.evidence if finding is report.findings[0] else f"{finding.evidence} {finding.advice}"))
 
 
 def idle_lines(report: Results, count: int) -> list[str]:
     """Names the lines with the most idle time, and their main reasons. It leaves out those under 1% of the time."""
-    traced = sum(device.traced_ns for device in report.devices)
+    traced = usual_time_ns(report)
     worst = most_idle(report, count)
     return [
         printable(
@@ -161,31 +94,35 @@ def render_table(report: Results, by: GroupBy, rows: int) -> RenderableType:
     return Group(*notes, table(report, rows) if found else f"No GPU work here has a known {by}.")
 
 
+def _indented(line: str) -> RenderableType:
+    return Padding(Text(line), (0, 0, 0, 2), expand=False)
+
+
 def render_report(report: Results, rows: int = 10) -> RenderableType:
     parts: list[RenderableType] = [Text(note, "bold red") for note in report.notes]
-    if not report.devices:
-        parts.append("There is no GPU work.")
-    for device in report.devices:
-        parts += _device(device, 5 if len(report.devices) <= 8 else 0)
-    if lines := idle_lines(report, 5):
-        parts += [Text("\nIdle time by line", "bold"), *(Text(f"  {line}") for line in lines)]
+    parts += (Text(printable(line), "bold") for line in report.verdict)
     for finding in report.findings:
         parts += _finding(finding, report)
-    if report.devices and not report.findings:
-        parts.append("\nNo findings: no known pattern costs enough time here.")
-    copies = [
-        (row.name, _times(row, Bytes=size(row.bytes), Rate=f"{size(row.bytes_per_second)}/s")) for row in report.copies
-    ]
-    ranges = [(row.name, _times(row, GPU=duration(row.gpu_ns))) for row in report.ranges[:rows]]
+    if report.steps:
+        title, *lines = budget_lines(report.steps)
+        parts += [Text(f"\n{printable(title)}", "bold"), *map(_indented, lines)]
+    if lines := idle_lines(report, 5):
+        title = "Steady idle time by line" if report.steady else "Idle time by line"
+        parts += [Text(f"\n{title}", "bold"), *map(_indented, lines)]
+    whole_run: list[RenderableType] = [Text("\nThe whole run" if report.steady else "", "bold underline")]
+    for device in report.devices:
+        whole_run += _device(device, 5 if len(report.devices) <= 8 else 0)
     return Group(
         *parts,
-        site_table(report, rows),
+        site_table(report, rows, steady=True),
+        steady_kernel_table(report, rows),
+        *whole_run,
         stage_table(report, rows),
         operator_table(report, rows),
-        kernel_table(report, rows),
         api_table(report, rows),
-        NameTable("Copies and memsets", copies, len(copies)),
-        NameTable("Ranges", ranges, len(report.ranges)),
+        copy_table(report, rows),
+        range_table(report, rows),
+        counter_table(report, rows),
     )
 
 
@@ -210,17 +147,20 @@ def brief(report: Results) -> Iterator[str]:
     """The few lines that `run` ends with."""
     if report.coverage < 1:
         yield describe_coverage(report.coverage)
-    yield from map(device_line, report.devices[:8])
-    top = report.kernels[:3]
+    if report.steady:
+        yield report.verdict[0]
+    else:
+        yield from map(device_line, report.devices[:8])
+    kernels: Sequence[Total | KernelRow] = (report.steady or report).kernels
+    total_ns, top = sum(row.total_ns for row in kernels), kernels[:3]
     for row, name in zip(top, fit([printable(row.name) for row in top], 60), strict=True):
-        part = share(row.total_ns, report.total_ns["kernel"])
-        yield f"{part:>6} {duration(row.total_ns):>8} {row.count:>9,} x {name}"
-    if report.sites and (busiest := max(report.sites, key=lambda row: row.gpu_ns)).gpu_ns:
-        part = share(busiest.gpu_ns, report.gpu_work_ns)
+        yield f"{share(row.total_ns, total_ns):>6} {duration(row.total_ns):>8} {row.count:>9,} x {name}"
+    if (sites := usual_sites(report)) and (busiest := max(sites, key=lambda row: row.gpu_ns)).gpu_ns:
+        part = share(busiest.gpu_ns, gpu_time_ns(report, sites))
         yield printable(f"GPU  {duration(busiest.gpu_ns):>8} {part:>6}  at {line_names([busiest])[0]}")
     yield from idle_lines(report, 1)
-    for finding in report.findings[:1]:
-        yield f"{finding.title} ({duration(finding.at_stake_ns)} at stake)"
+    if report.findings:
+        yield printable(fix_first(report))
 
 
 def as_plain_text(renderable: RenderableType, width: int = 120) -> str:

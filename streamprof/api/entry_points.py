@@ -102,7 +102,7 @@ async def open(
     recordings, triggers and publishers to finish.
 
     Args:
-        source: A recording, a Kineto trace, a folder of them, or an address such as ws://… or nats://….
+        source: A recording, a Kineto or Nsight trace, a folder of them, or an address such as ws://… or nats://….
         *more: Further files or folders. All are read as one stream.
         replay: Whether to play the files in a loop at their own pace, as if they were live.
 

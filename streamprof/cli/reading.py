@@ -20,8 +20,8 @@ Sources = Annotated[
     list[str],
     typer.Argument(
         metavar="SOURCE...",
-        help="Recordings, Kineto traces, Parquet exports or folders of them, which are read as one stream. Or one "
-        "address: the one that `streamprof run` printed, or nats://BROKER/JOB.",
+        help="Recordings, Kineto traces, Nsight Systems files, Parquet exports or folders of them, which are read as "
+        "one stream. Or one address: the one that `streamprof run` printed, or nats://BROKER/JOB.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
