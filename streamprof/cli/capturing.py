@@ -25,10 +25,19 @@ Capture = Annotated[
     list[str] | None,
     _option(
         "What to capture besides GPU work and API calls, separated by commas: stacks (the Python stack of each call), "
-        "operators (its PyTorch operator), host_samples (samples of every Python thread), ranges, pending, memory, "
-        "resources (these seven are on by default), sync, sync_points, overhead, unified_memory, all or none. +NAME "
-        "adds to the current choice, and -NAME removes from it.",
+        "operators (its PyTorch operator), host_samples (samples of every Python thread), ranges, "
+        "collectives (NCCL's), "
+        "pending, memory, resources (these eight are on by default), sync, sync_points, overhead, unified_memory, all "
+        "or none. +NAME adds to the current choice, and -NAME removes from it.",
         metavar="LIST",
+    ),
+]
+Graphs = Annotated[
+    str | None,
+    _option(
+        "How to trace CUDA graphs: nodes times each kernel, and is the default. whole gives one event for each replay, "
+        "which costs far less, and cannot be paused.",
+        metavar="nodes|whole",
     ),
 ]
 EnterExit = Annotated[

@@ -196,14 +196,14 @@ class Graph(GpuWork, frozen=True, tag="graph"):
     kind = "graph"
 
     nodes: tuple[GraphNode, ...] = ()
-    """The kernels, copies and memsets that were captured into it, if they are known."""
+    """The kernels, copies and memsets that were captured into it, if they are known. There are at most 256 entries."""
 
 
 class Collective(FromPython, frozen=True, tag="collective"):
     """One rank's part in a collective, a send or a receive. It arrives when its kernels have ended.
 
     `name` is the operation, such as "all_reduce". Its times run from its first kernel's start to its last one's end, so
-    the members of a group have the same times.
+    the members of a group have the same times. One that launched no kernel is not `timed`.
     """
 
     kind = "collective"
@@ -244,9 +244,11 @@ class Communicator(FromPython, frozen=True, tag="communicator"):
     size: Int32 = -1
     sequence: int = -1
     entered: int = 0
-    """How many collectives the host has called on it, finished or not."""
+    """How many collectives the host has called on it, finished or not, without sends and receives. -1 if not known."""
     bytes: int = 0
     peer: Int32 = -1
+    destroyed: bool = False
+    """True in the last event of one that the program has destroyed or aborted."""
 
 
 class ApiCall(FromPython, frozen=True, tag="api"):
@@ -373,7 +375,7 @@ class Sample(Event, frozen=True, tag="sample"):
 class Pending(FromPython, frozen=True, tag="pending"):
     """A call or GPU work that is taking long, from its start until now. It is repeated until that finishes.
 
-    `what` is "call" for a call that has not returned, and "kernel", "memcpy" or "memset" for unfinished work.
+    `what` is "call" for a call that has not returned, or the `kind` of GPU work that is unfinished.
     """
 
     kind = "pending"

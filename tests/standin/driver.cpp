@@ -1,10 +1,12 @@
 // A stand-in for libcuda.so.1. It has enough of the driver API for examples/frame_loop.py, and standin_* functions
 // that act out runtime calls. Work takes time on a pretend stream, and computes nothing.
 #include <dlfcn.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -24,7 +26,7 @@ constexpr auto kDriver = CUPTI_CB_DOMAIN_DRIVER_API;
 
 std::atomic<const Tool*> tool{nullptr};
 std::atomic<uint64_t (*)()> tools_clock{nullptr};
-std::atomic<bool> initialised{false};
+std::atomic<bool> initialised{false}, has_context{false};
 std::atomic<uint32_t> last_correlation{0}, submitted{0};
 thread_local uint32_t correlation = 0;
 thread_local bool in_call = false;
@@ -34,11 +36,12 @@ auto& stream_ends = *new std::map<uint32_t, uint64_t>;
 
 // Runs the body between its callbacks. A call inside another shares its correlation id.
 template <class Body>
-CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int result = 0, const char* symbol = nullptr) {
+CUresult call(CUpti_CallbackDomain domain, CUpti_CallbackId id, Body body, int result = 0, const char* symbol = nullptr,
+              const void* arguments = nullptr) {
   const bool outermost = !std::exchange(in_call, true);
   if (outermost) correlation = ++last_correlation;
   uint64_t scratch = 0;
-  CUpti_CallbackData data{CUPTI_API_ENTER, "", nullptr, nullptr, symbol, &context, kContextId, &scratch, correlation};
+  CUpti_CallbackData data{CUPTI_API_ENTER, "", arguments, nullptr, symbol, &context, kContextId, &scratch, correlation};
   if (auto* t = tool.load()) t->callback(domain, id, &data);
   body();
   data.callbackSite = CUPTI_API_EXIT;
@@ -58,13 +61,22 @@ struct Node : CUgraphNode_st {
 };
 
 // A graph or an executable graph. A node's id has its graph's id in the top half.
-struct Graph {
-  uint32_t id = ++last_id;
+struct Graph : CUgraphExec_st {
+  Graph() : CUgraphExec_st{++last_id} {}
+
   std::deque<Node> nodes;
+  bool can_be_traced_whole = false;
   static inline std::atomic<uint32_t> last_id{100};
 };
 
 thread_local Graph* capturing = nullptr;
+// While this is set, work gives no record of its own, and only adds to this one's times.
+thread_local CUpti_ActivityGraphTrace2* whole_graph = nullptr;
+
+GraphTracing graph_tracing() {
+  auto* t = tool.load();
+  return t ? t->graph_tracing() : GraphTracing::Nodes;
+}
 
 void announce(CUpti_CallbackId id, Node& node, Node* original = nullptr) {
   CUpti_GraphData data{};
@@ -93,6 +105,11 @@ void submit(Record record, uint32_t stream, int64_t duration_ns) {
     std::lock_guard lock(mutex);
     record.start = std::max(now_ns(), stream_ends[stream]);
     record.end = stream_ends[stream] = record.start + duration_ns;
+  }
+  if (whole_graph) {
+    if (!whole_graph->start) whole_graph->start = record.start;
+    whole_graph->end = std::max(whole_graph->end, record.end);
+    return;
   }
   record.deviceId = context.device;
   record.contextId = kContextId;
@@ -231,19 +248,43 @@ void* standin_end_capture() {
 
 // As in NVIDIA's sample cuda_graphs_trace, each node of the executable graph is first created and then cloned.
 void* standin_instantiate(void* graph) {
-  auto* executable = new Graph;
+  Graph* executable = nullptr;
+  const struct {
+    Graph** executable;
+    void* graph;
+  } arguments{&executable, graph};
   call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphInstantiateWithFlags_v11040, [&] {
+    executable = new Graph;
+    executable->can_be_traced_whole = graph_tracing() == GraphTracing::Whole || graph_tracing() == GraphTracing::WholeOrCrash;
     for (Node& original : static_cast<Graph*>(graph)->nodes) {
       announce(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, add_node(*executable, original.run), &original);
     }
-  });
+  }, 0, nullptr, &arguments);
   return executable;
 }
 
 void standin_replay(void* executable) {
   call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000, [&] {
-    for (Node& node : static_cast<Graph*>(executable)->nodes) node.run(node.id);
-  });
+    Graph& graph = *static_cast<Graph*>(executable);
+    const GraphTracing tracing = graph_tracing();
+    if (tracing == GraphTracing::WholeOrCrash && !graph.can_be_traced_whole) raise(SIGSEGV);
+    // STANDIN_HOST_NODES=1 gives the record of a graph that starts and ends on the host.
+    static const bool on_host = setting("STANDIN_HOST_NODES", 0);
+    const uint32_t device = on_host ? INT_MAX : context.device, context_id = on_host ? INT_MAX : kContextId;
+    CUpti_ActivityGraphTrace2 record{
+        CUPTI_ACTIVITY_KIND_GRAPH_TRACE, correlation, 0, 0, device, graph.id, context_id, 7, nullptr, device, context_id};
+    if (tracing != GraphTracing::Nodes) whole_graph = &record;
+    for (Node& node : graph.nodes) node.run(node.id);
+    auto* t = tool.load();
+    if (std::exchange(whole_graph, nullptr) && graph.can_be_traced_whole && t) t->record(&record, sizeof record, record.end);
+  }, 0, nullptr, &executable);
+}
+
+void standin_update(void* executable, void* graph) {
+  call(kRuntime, CUPTI_RUNTIME_TRACE_CBID_cudaGraphExecUpdate_v10020, [&] {
+    auto replacement = static_cast<Graph*>(graph)->nodes.begin();
+    for (Node& node : static_cast<Graph*>(executable)->nodes) node.run = replacement++->run;
+  }, 0, nullptr, &executable);
 }
 
 void standin_destroy_graph(void* graph) {
@@ -317,7 +358,12 @@ void standin_cycle_resources() {
   resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
 }
 
-void standin_create_context() { resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED); }
+void standin_create_context() {
+  has_context = true;
+  resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+}
+
+bool standin_has_context() { return has_context; }
 
 void standin_overhead() {
   note(CUpti_ActivityOverhead3{CUPTI_ACTIVITY_KIND_OVERHEAD, CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL,
@@ -344,7 +390,7 @@ CUresult cuInit(unsigned) {
       reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
     }
     initialised = true;
-    resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+    if (!setting("STANDIN_NO_CONTEXT", 0)) standin_create_context();
   });
   return CUDA_SUCCESS;
 }
@@ -371,6 +417,10 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* out, CUdevice) { return *out = &context, CUDA_SUCCESS; }
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
+  return *flags = 0, *active = has_context && !setting("STANDIN_OWN_CONTEXT", 0), CUDA_SUCCESS;
+}
 
 CUresult cuCtxSetCurrent(CUcontext) { return call(kDriver, CUPTI_DRIVER_TRACE_CBID_cuCtxSetCurrent, [] {}); }
 

@@ -22,6 +22,7 @@ struct Settings {
   std::string spill_folder;
   bool detach = false;
   bool budgeted = false;
+  bool whole_graphs = false;
   bool read_ahead = false;
   bool read_ahead_trial = false;
   bool pending_work = false;

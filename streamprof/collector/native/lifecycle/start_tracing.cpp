@@ -30,6 +30,7 @@ void Capture::start_tracing(bool inside_init) {
     if (!cupti().can(Capability::SwitchWhileBusy) && !inside_init) gate.emplace(true).seal_when_idle();
     collector().activity.set_up_buffers(settings_);
     period.kinds.enable_gpu_work();
+    notify(collector().whole_graphs.begin(settings_, inside_init));
   }
 
   send_status();
@@ -41,7 +42,9 @@ void Capture::start_tracing(bool inside_init) {
 
 // Turns callbacks, ranges and the optional kinds of record on or off to match the settings.
 void Capture::configure() {
+  period_->has_seen_nccl = collector().collectives.is_in_use();
   notify(subscription_->configure(settings_));
+  collector().collectives.set_tracing(settings_.wants("collectives") && subscription_->watches_launches());
   // Enable ranges after the callbacks, so that a new range cannot miss any of its launches.
   collector().ranges.enable(settings_.wants("ranges"));
   notify(period_->kinds.configure(settings_, period_->cuda_initialized));
