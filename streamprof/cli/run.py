@@ -18,6 +18,7 @@ from streamprof.cli.capturing import (
     DeviceBufferLimit,
     EnterExit,
     FlushInterval,
+    Graphs,
     HostSampleInterval,
     Metric,
     Metrics,
@@ -53,6 +54,7 @@ def run(
     snapshot_limit: outputs.SnapshotLimit = "1GB",
     calls: Calls = None,
     capture: Capture = None,
+    graphs: Graphs = None,
     enter_exit: EnterExit = None,
     paused: Paused = False,
     detach: Detach = False,
@@ -97,6 +99,7 @@ def run(
     options = given(
         calls=calls,
         capture=capture,
+        graphs=graphs,
         enter_exit=enter_exit,
         paused=paused,
         detach=detach,

@@ -47,6 +47,8 @@ class DownloadQuestion(Question, tag="download", frozen=True):
 
     def _export(self, feed: Feed) -> bytes:
         start, end = feed.absolute(self.span)
+        if feed.reading and end > (feed.extent or (0, 0))[1]:
+            raise Unanswerable("The file has not been read this far yet.")
         selection = WithLaunches(Filter(Process, Loss, Event, since_ns=start, until_ns=end))
         batches, events = [], 0
         for batch in (kept for held in feed.batches(start, end) for kept in selection.apply([held])):
