@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from streamprof.analysis.collectives.calls import groups_of
+from streamprof.analysis.collectives.hangs import HANG_NS, HangWatch
 from streamprof.analysis.names import range_group
 from streamprof.analysis.tables import has_failed
 from streamprof.analysis.units import duration, parse_duration
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import SettingsError
-from streamprof.model.events import ApiCall, Event, Pending, Process, Range
+from streamprof.model.events import ApiCall, Collective, Communicator, Event, Pending, Process, Range
 from streamprof.model.filters import Filter
 
 OnePredicate = str | Filter | Callable[[Any], object]
@@ -21,6 +23,7 @@ Rule = Callable[[Batch[Event]], Iterator[tuple[Event, str]]]
 """Yields each event of a batch that matches, with the reason in words."""
 
 _DEFAULT_STALL_NS = 10 * 10**9
+_HANG_STEP_NS = 500_000_000
 _MIN_FOR_MEDIAN = 20
 _MAX_RECENT = 1000
 
@@ -42,12 +45,14 @@ def _parse(text: str) -> Rule:
         return crashes
     if found := re.fullmatch(r"stall(?:>(.+))?", text):
         return _stalls(parse_duration("a stall's limit", found[1]) if found[1] else _DEFAULT_STALL_NS)
+    if found := re.fullmatch(r"hang(?:>(.+))?", text):
+        return _hangs(parse_duration("a hang's limit", found[1]) if found[1] else HANG_NS)
     if found := re.fullmatch(r"range:(.+)>(\d{1,9}(?:\.\d+)?)x", text):
         return _slower_than_usual(found[1], float(found[2]))
     if found := re.fullmatch(r"range:(.+)>(.+)", text):
         return _slower_than(found[1], parse_duration("a range's limit", found[2]))
     raise SettingsError(
-        f"{text!r} is no rule. The rules are range:NAME>200ms, range:NAME>3x, error, stall>10s and crash."
+        f"{text!r} is no rule. The rules are range:NAME>200ms, range:NAME>3x, error, stall>10s, hang and crash."
     )
 
 
@@ -72,6 +77,28 @@ def _stalls(limit_ns: int) -> Rule:
             if pending.duration_ns >= limit_ns and (key := (pending.pid, pending.correlation_id)) not in reported:
                 reported.append(key)
                 yield pending, f"{pending.name} stalled for {duration(pending.duration_ns)}"
+
+    return rule
+
+
+def _hangs(limit_ns: int) -> Rule:
+    watch = HangWatch()
+    reported: deque[tuple[str, str, int]] = deque(maxlen=_MAX_RECENT)
+
+    def rule(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
+        # A file's batch may hold the whole of a hang, so its states are taken in steps, and its collectives not at all.
+        if batch.type is not Communicator:
+            if batch.type is not Collective:
+                watch.add(batch)
+            return
+        for _, rows in groups_of(batch["end_ns"] // _HANG_STEP_NS):
+            watch.add(batch.select(rows))
+            for hang in watch.hangs():
+                # A call whose number is not known is told from the next by its time.
+                key = hang.communicator, hang.name, hang.sequence if hang.sequence >= 0 else hang.start_ns
+                if hang.duration_ns >= limit_ns and key not in reported:
+                    reported.append(key)
+                    yield Event(start_ns=hang.start_ns, end_ns=hang.start_ns + hang.duration_ns), hang.text
 
     return rule
 

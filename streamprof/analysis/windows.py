@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from streamprof.analysis.analysis import Analysis
+from streamprof.analysis.collectives.window_hangs import WindowHangs
 from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.neighbours import Neighbours
 from streamprof.analysis.report import Report
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.columns import Array
-from streamprof.model.events import Event, Loss, Memory, Pause, Pending, Process, Resource, Summary, Trait
+from streamprof.model.events import Communicator, Event, Loss, Memory, Pause, Pending, Process, Resource, Summary, Trait
 
 # A stretch of more empty windows than this is skipped, not reported window by window.
 _MAX_EMPTY = 1000
@@ -53,6 +54,7 @@ class Windows:
         self._processes: dict[tuple[str, int], Process] = {}
         self._running: dict[tuple[int, int], Pending] = {}
         self._neighbours = Neighbours()
+        self._hangs = WindowHangs()
         self._work_spans: dict[str, tuple[int, int]] = {}
         self._pids: dict[str, set[int]] = {}
         self._in_use: set[str] = set()
@@ -68,7 +70,10 @@ class Windows:
 
     def add(self, batch: Batch[Event]) -> None:
         if span := batch.span():
-            self.reached = max(self.reached, span[0])
+            # During a hang nothing new starts, and only the states' ends show that time passes.
+            self.reached = max(self.reached, int(batch["end_ns"].min()) if batch.type is Communicator else span[0])
+        if not self._brief:
+            self._hangs.add(batch)
         if batch.type is Process:
             self._processes |= {(p.host, p.pid): p for p in events_of(Process, [batch])}
         elif batch.type is Pending:
@@ -168,7 +173,9 @@ class Windows:
         spans = self._spans_of_work(analysis, final) if self._brief else self._spans_explained(analysis, ended)
         self._untimed, self._late = [], []
         self._waiting = [held for held in self._waiting if held.end >= until - MARGIN_NS]
-        return analysis.report(spans)
+        report = analysis.report(spans)
+        report.hangs = self._hangs.at(until)
+        return report
 
     def _add_pauses_and_losses(self, analysis: Analysis, since: int, until: int, final: bool) -> None:
         """Adds pauses and losses. A loss is counted once, where it ends, and marks every gap that it touches."""

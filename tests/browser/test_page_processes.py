@@ -39,7 +39,7 @@ async def test_a_heading_says_why_a_processs_lanes_stop_early(page, tmp_path):
         await expect(page.get_by_role("alert")).to_contain_text("1 process went on running after tracing ended")
 
 
-async def test_of_ranks_that_share_a_gpu_none_is_said_to_have_the_most(page, tmp_path):
+async def test_ranks_that_share_a_gpu_are_told_apart(page, tmp_path):
     async with showing(page, job_on_one_gpu(tmp_path / "a.arrows", "ended", "ended"), view="tab=ranks"):
-        await expect(page.get_by_role("tabpanel")).to_contain_text("Ranks that share a GPU cannot be told apart")
-        await expect(page.get_by_test_id("worst-rank")).to_be_empty()
+        await page.get_by_label("Measure").select_option("Compute time")
+        await expect(page.get_by_test_id("worst-rank")).to_contain_text("Rank 0 has the most")

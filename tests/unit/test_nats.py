@@ -12,7 +12,7 @@ from servers import free_port, mock_broker, nats_server
 from support import cli, command, until
 
 import streamprof
-from streamprof import ConnectError, Kernel, Loss, Process, Summary
+from streamprof import ConnectError, Kernel, Loss, Process, RankSummary, Summary
 from streamprof.net.nats import source
 from streamprof.net.nats.broker import Broker, flush
 
@@ -41,7 +41,7 @@ async def test_across_a_killed_broker_received_plus_lost_is_published(cuda, tmp_
                     await anyio.sleep(0.05)
             events = [event async for event in subscription]
     lost = sum(event.count for event in events if isinstance(event, Loss))
-    received = [event for event in events if not isinstance(event, Loss | Process | Summary)]
+    received = [event for event in events if not isinstance(event, Loss | Process | RankSummary | Summary)]
     assert len(received) + lost == publisher.published
     assert publisher.published >= 30_000
     assert any("connects again" in notice for notice in profiler.notices)
@@ -92,7 +92,7 @@ async def test_a_late_viewer_sees_the_job_as_one_and_names_the_straggler_from_su
     ]
     assert (report["counts"]["kernel"], report["lost"]) == (30, 0)
     assert "Rank 1 holds the others up" in [finding["title"] for finding in report["findings"]]
-    assert {event.kind for event in one_host} == {"process", "summary"}
+    assert {event.kind for event in one_host} == {"process", "rank_summary", "summary"}
     assert {(event.host, abs(event.clock_offset_ns) < 1e9) for event in one_host if isinstance(event, Process)} == {
         ("node.0", True)
     }

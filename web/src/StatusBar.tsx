@@ -37,6 +37,11 @@ export function StatusBar(props: {
       <span class={`badge ${tone}`} role="status">
         {text}
       </span>
+      {status?.hangs[0] && (
+        <span class="badge bad" data-testid="hang">
+          Hang for {duration(status.hangs[0].duration_ns)}
+        </span>
+      )}
       <span class="grow" />
       {status && (
         <>
@@ -58,9 +63,9 @@ export function StatusBar(props: {
   );
 }
 
-/** Returns the server's notices, and an explanation if the connection has a problem. */
+/** Returns the first hang, the server's notices, and an explanation if the connection has a problem. */
 export function explain(status: Status | undefined, link: LinkState): string[] {
-  const notices = status?.notices ?? [];
+  const notices = [...(status?.hangs.slice(0, 1).map((hang) => hang.text) ?? []), ...(status?.notices ?? [])];
   if (link === "refused")
     return status
       ? [

@@ -198,6 +198,26 @@ export interface ChangeRow extends Change {
   short: string;
 }
 
+/** The collectives of one operation and size on one communicator. Counts and times are summed over ranks. */
+export interface CollectiveRow {
+  name: string;
+  /** It is empty for those that are known only by their kernels' names. */
+  communicator: string;
+  library: string;
+  /** How many ranks the communicator has, or -1 if that is not known. */
+  size: number;
+  /** The size of each one, or 0 if that is not known. */
+  bytes: number;
+  count: number;
+  /** How many of `count` were found on another rank too. */
+  matched: number;
+  total_ns: number;
+  waiting_ns: number;
+  transfer_ns: number;
+  algorithm_bytes_per_second: number;
+  bus_bytes_per_second: number;
+}
+
 export interface Comparison {
   /** The span that was compared with the baseline. */
   span: Span;
@@ -205,6 +225,18 @@ export interface Comparison {
   /** How many rows match the filter, including those that are not sent. */
   names: number;
   notes: string[];
+}
+
+/** A rank that a hang is waiting for. */
+export interface Culprit {
+  rank: number;
+  pid: number;
+  host: string;
+  /** One of "dead", "mismatch", "silent", "absent", "busy" or "blocked". */
+  state: string;
+  /** The line that it is at or, for "mismatch" and "blocked", that of the call that it is in. */
+  site: string;
+  text: string;
 }
 
 export interface Details extends Place {
@@ -296,6 +328,27 @@ export interface Gap {
 }
 
 export type Grouping = "operator" | "site" | "stage";
+
+/** A collective that some ranks have been in for a second or more. */
+export interface Hang {
+  communicator: string;
+  name: string;
+  sequence: number;
+  bytes: number;
+  /** The first culprit's state, or "stuck" if there is none. */
+  reason: string;
+  start_ns: number;
+  duration_ns: number;
+  /** The line that called it. */
+  site: string;
+  waiting: number[];
+  /** The ranks that it is waiting for. */
+  absent: number[];
+  /** What is known of the first of those. */
+  culprits: Culprit[];
+  /** All of that in words. */
+  text: string;
+}
 
 /**
  * A name in the timeline. Long names are cut, so the server says whether the whole name matches the search.
@@ -417,21 +470,30 @@ export interface Process {
   clock_offset_ns: number;
 }
 
-/** One rank's nanoseconds of each class of GPU time, for each column between two of `edges`. */
-export interface RankRow {
+/**
+ * One rank's nanoseconds of each kind, for each column between two of `edges`. `compute` and `comm` may
+ * overlap.
+ */
+export interface RankColumns {
   rank: number;
   gpu: string;
   pid: number;
   edges: number[];
+  busy: number[];
   compute: number[];
   comm: number[];
-  copy: number[];
 }
 
 export interface Ranks {
-  rows: RankRow[];
-  /** How many steps every rank has finished. The columns are the latest of those. */
+  rows: RankColumns[];
+  /** How many steps there are. The columns are the latest of those. */
   step_count: number;
+  /** Who waits for whom, in words. */
+  waiting: string;
+  stragglers: number[];
+  /** The first of `collective_count`. */
+  collectives: CollectiveRow[];
+  collective_count: number;
 }
 
 export interface Reason {
@@ -557,6 +619,7 @@ export interface Status {
   /** The oldest of `pending_count`. */
   pending: Pending[];
   pending_count: number;
+  hangs: Hang[];
 }
 
 /** The sort of event that a link leads to. */

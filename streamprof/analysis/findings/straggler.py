@@ -1,27 +1,32 @@
-"""One rank is late for collectives. The others wait inside theirs, so the late rank has the least time in them."""
+"""Some ranks come late to collectives, and the others wait for them."""
 
 from collections.abc import Iterator
-from statistics import median
 
+from streamprof.analysis.collectives.wording import describe_stragglers, ranks_that
 from streamprof.analysis.findings.evidence import Evidence
 from streamprof.analysis.results import Finding
-from streamprof.analysis.units import duration
 
 
 def straggler(evidence: Evidence) -> Iterator[Finding]:
-    ranked = [gpu for gpu in evidence.gpus if gpu.device.ranks and gpu.device.comm_ns]
-    if len(ranked) < 2:
+    if not (found := evidence.collectives.stragglers):
         return
-    late = min(ranked, key=lambda gpu: gpu.device.comm_ns)
-    device, others = late.device, round(median(gpu.device.comm_ns for gpu in ranked if gpu is not late))
-    if (waited := others - device.comm_ns) >= max(0.1 * device.traced_ns, 0.25 * others):
-        yield late.finding(
-            "straggler",
-            f"Rank {device.ranks[0]} holds the others up",
-            waited,
-            f"It spends {duration(device.comm_ns)} in collectives, "
-            f"where the others spend {duration(others)}, waiting for it. "
-            f"It computes for {duration(device.compute_ns)} and is idle for {duration(device.idle_ns)}.",
-            "If it computes for longer, check its share of the work, its clocks and its temperature. "
-            "If it idles for longer, check its host and its input.",
+    worst = found.ranks[0]
+    if found.extra_compute_ns > found.extra_idle_ns:
+        advice = (
+            "Give every rank the same amount of work. If they already have, check this GPU's clocks and temperature."
         )
+    elif found.lines:
+        advice = "Make that line quicker, move it to another thread, or share its work among the ranks."
+    else:
+        advice = "Check its host and its input, and look for work that only this rank does."
+    yield Finding(
+        id="straggler",
+        title=f"{ranks_that([one.rank for one in found.ranks], 'holds', 'hold')} the others up",
+        at_stake_ns=found.at_stake_ns,
+        evidence=describe_stragglers(found),
+        advice=advice,
+        start_ns=worst.start_ns,
+        end_ns=worst.end_ns,
+        gpu=worst.gpu,
+        sites=[line.site for line in found.lines],
+    )

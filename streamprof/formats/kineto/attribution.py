@@ -18,7 +18,7 @@ from streamprof.formats.kineto.roles import Role, roles_of
 from streamprof.formats.spill import SpillFile
 from streamprof.model.batch import Batch, Texts
 from streamprof.model.columns import Array, distinct_rows, intern, looked_up
-from streamprof.model.events import ApiCall, Event, Kernel, Range, Sync, Trait
+from streamprof.model.events import ApiCall, Collective, Event, Kernel, Range, Sync, Trait
 from streamprof.model.nesting import Nesting
 
 SLICE_EVENTS = 400_000
@@ -69,7 +69,7 @@ class Attribution:
 
     def add(self, batch: Batch[Event]) -> None:
         if _has_launch(batch):
-            ids, totals = batch["correlation_id"], batch.duration_ns * (batch.type is not Sync)
+            ids, totals = batch["correlation_id"], batch.duration_ns * batch.has(Trait.GPU_WORK)
             kernels = np.full(len(batch), batch.type is Kernel)
             self._add_chunk("work", {"id": ids, "gpu_ns": totals, "kernels": kernels}, ids, ids)
         elif batch.type in (ApiCall, Range):
@@ -240,7 +240,7 @@ class Attribution:
 
 def _has_launch(batch: Batch[Event]) -> bool:
     """Whether its events are linked to an API call by their correlation ids."""
-    return batch.has(Trait.GPU_WORK) or batch.type is Sync
+    return batch.has(Trait.GPU_WORK) or batch.type in (Sync, Collective)
 
 
 def _starts_in(columns: Columns, since: int, until: int) -> Array:

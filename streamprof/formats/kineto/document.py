@@ -38,6 +38,18 @@ class Args(Struct, gc=False):
     graph_id: Any = field(default=0, name="graph id")
     graph_node_id: Any = field(default=0, name="graph node id")
     sequence: Any = field(default=-1, name="Sequence number")
+    # PyTorch gives these to the kernels of a collective.
+    collective: Any = field(default=None, name="Collective name")
+    collective_number: Any = field(default=None, name="Seq")
+    elements_in: Any = field(default=None, name="In msg nelems")
+    elements_out: Any = field(default=None, name="Out msg nelems")
+    dtype: Any = None
+    group: Any = field(default=None, name="Process Group Name")
+    group_size: Any = field(default=None, name="Group size")
+    group_ranks: Any = field(default=None, name="Process Group Ranks")
+    group_rank: Any = field(default=None, name="Rank")
+    source: Any = field(default=None, name="Src Rank")
+    destination: Any = field(default=None, name="Dst Rank")
     streamprof: Raw = Raw()
     """In streamprof's exports, the event's original fields."""
     stack_id: Any = ""

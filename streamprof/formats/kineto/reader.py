@@ -20,6 +20,7 @@ import numpy as np
 from streamprof.formats.base import LazyBatch, TraceReader
 from streamprof.formats.fingerprints import checksum, fingerprints
 from streamprof.formats.kineto.attribution import Attribution
+from streamprof.formats.kineto.collectives import Collectives
 from streamprof.formats.kineto.convert import is_unknown, own_batches, to_batch
 from streamprof.formats.kineto.document import Distributed, Document, DocumentStream, NotATrace
 from streamprof.formats.kineto.phases import COUNTERS, ByCategory, Phases
@@ -29,7 +30,7 @@ from streamprof.formats.recognition import GZIP_SIGNATURE
 from streamprof.formats.spill import SpillFile
 from streamprof.model.batch import Batch, Texts, merge_by_kind
 from streamprof.model.errors import RecordingError
-from streamprof.model.events import Event, Gpu, Process, Trait
+from streamprof.model.events import Collective, Event, Gpu, Kernel, Process, Trait
 from streamprof.model.notices import Code, Notice
 from streamprof.model.pids import DistinctPids, with_pids
 
@@ -45,7 +46,8 @@ class _Part:
 
     def __init__(self, spill: SpillFile) -> None:
         self.attribution = Attribution(spill)
-        self.rank = -1
+        self.collectives = Collectives()
+        self.rank = self.world_size = -1
         self.title = ""
         self.pids: dict[int, int] = {}
         """Maps the pids in the trace to those that the events are given."""
@@ -56,19 +58,23 @@ class _Part:
     def linked(self, batch: Batch[Event]) -> Batch[Event]:
         """Returns the batch with its launches, ranges and GPUs filled in."""
         columns = self.attribution.complete(batch, next(iter(self.pids)))
-        if batch.has(Trait.GPU_WORK):
+        if batch.type is Collective:
+            columns |= self.collectives.complete(batch, self.rank, self.world_size)
+        if batch.has(Trait.GPU_WORK) or batch.type is Collective:
             self._devices.update(np.unique(batch["device"]).tolist())
             columns["gpu"] = Texts.from_numbers(batch["device"], self._gpu)
         return batch.replace(**columns)
 
     def counted(self, batch: Batch[Event]) -> Batch[Event]:
         """Adds a rebased batch to the checksum and span of the processes, and returns it with its final pids."""
-        self._checksum = (self._checksum + int(fingerprints(batch).sum())) % 2**64
+        # A collective only repeats its kernel, and an export that lacks it is still of the same process.
+        if batch.type is not Collective:
+            self._checksum = (self._checksum + int(fingerprints(batch).sum())) % 2**64
         if span := batch.span():
             self._span = min(span + self._span), max(span + self._span)
         return with_pids(batch, self.pids)
 
-    def processes(self, name: str, world_size: int, gpu_names: dict[int, str]) -> Iterator[Process]:
+    def processes(self, name: str, gpu_names: dict[int, str]) -> Iterator[Process]:
         gpus = tuple(Gpu(device, self._gpu(device), gpu_names.get(device, "GPU")) for device in sorted(self._devices))
         start_ns, end_ns = self._span or (0, 0)
         for written, pid in self.pids.items():
@@ -81,7 +87,7 @@ class _Part:
                 correlation_id=identity,
                 state="ended",
                 rank=self.rank,
-                world_size=world_size,
+                world_size=self.world_size,
                 gpus=gpus,
             )
 
@@ -103,7 +109,7 @@ class KinetoReader(TraceReader):
     def spill_batches(self, spill: SpillFile) -> Iterator[LazyBatch | None]:
         parts: defaultdict[str, _Part] = defaultdict(partial(_Part, spill))
         places: list[tuple[int, Label]] = []
-        for batch, label in self._parse():
+        for batch, label in self._parse(parts):
             if label is not None:
                 parts[label].attribution.add(batch)
             places.append((spill.put(batch), label))
@@ -124,12 +130,12 @@ class KinetoReader(TraceReader):
             ready.append((False, batch.span() or (0, 0), spill.put(batch)))
         yield from (LazyBatch(start, partial(spill.get, place)) for _, (start, _), place in sorted(ready))
 
-    def _parse(self) -> Iterator[tuple[Batch[Event], Label]]:
+    def _parse(self, parts: dict[str, _Part]) -> Iterator[tuple[Batch[Event], Label]]:
         """Yields the file's batches with their labels, after merging small ones."""
         waiting: defaultdict[Label, list[Batch[Event]]] = defaultdict(list)
         rows: defaultdict[Label, int] = defaultdict(int)
         try:
-            for batch, label in self._converted():
+            for batch, label in self._converted(parts):
                 waiting[label].append(batch)
                 rows[label] += len(batch)
                 if rows[label] >= _BATCH_ROWS or sum(rows.values()) >= _MAX_WAITING_ROWS:
@@ -143,7 +149,7 @@ class KinetoReader(TraceReader):
             raise RecordingError(f"cannot read {self.path}: {error}") from error
         yield from ((batch, label) for label, batches in waiting.items() for batch in merge_by_kind(batches))
 
-    def _converted(self) -> Iterator[tuple[Batch[Event], Label]]:
+    def _converted(self, parts: dict[str, _Part]) -> Iterator[tuple[Batch[Event], Label]]:
         phases, stacks, is_export, is_trace = Phases(), StackReader(), False, False
 
         def converted(groups: ByCategory) -> Iterator[tuple[Batch[Event], Label]]:
@@ -153,6 +159,8 @@ class KinetoReader(TraceReader):
                 for label, some in by_label(events).items():
                     if batch := to_batch(category, some):
                         yield batch, label
+                        if batch.type is Kernel and (collectives := parts[label].collectives.extract(some, batch)):
+                            yield collectives, label
 
         with self._cleanup.enter_context(open(self.path, "rb")) as file:
             # Kineto does not check the encoding of names, so they may not be UTF-8.
@@ -189,9 +197,11 @@ class KinetoReader(TraceReader):
 
     def _solve(self, parts: dict[str, _Part]) -> Iterator[None]:
         ranks, pids = ranks_of(parts), DistinctPids()
-        ranks[""] = (self._document.distributed_info or Distributed()).rank
+        distributed = self._document.distributed_info or Distributed()
+        ranks[""] = distributed.rank
         for label, part in parts.items():
             part.rank, part.title = ranks.get(label, -1), f"{self.title} {label}".rstrip()
+            part.world_size = distributed.world_size
             part.pids = {pid: pids.of(pid, label) for pid in part.attribution.pids or [0]}
             yield from part.attribution.solve()
         if ambiguous := sum(part.attribution.ambiguous for part in parts.values()):
@@ -217,5 +227,4 @@ class KinetoReader(TraceReader):
     def _processes(self, parts: list[_Part]) -> Batch[Event]:
         document = self._document
         names = {device.id: device.name for device in document.device_properties or document.compute_properties or []}
-        world_size = (document.distributed_info or Distributed()).world_size
-        return Batch.of([process for part in parts for process in part.processes(self.title, world_size, names)])
+        return Batch.of([process for part in parts for process in part.processes(self.title, names)])

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import anyio
 
+from streamprof.analysis.collectives.hangs import HangWatch
+from streamprof.analysis.collectives.results import Hang
 from streamprof.analysis.shares import RangeShares
 from streamprof.formats.files import Files
 from streamprof.hub.chunks import Packer, Update
@@ -63,6 +65,8 @@ class Feed(Worker):
         self.quick, self.slow = anyio.CapacityLimiter(2), anyio.CapacityLimiter(1)
         """Thread limits for queries whose cost depends on the screen's size, and on the number of events."""
         self._pending: dict[tuple[int, int, bool], Pending] = {}
+        self._hang_watch = HangWatch()
+        self._hangs: list[Hang] = []
         self._arrivals: deque[tuple[float, int]] = deque()
         self._began = time.monotonic()
         self._read_back: tuple[int, int, History] | None = None
@@ -164,6 +168,10 @@ class Feed(Worker):
         self._pending = {key: event for key, event in self._pending.items() if event.end_ns >= now - _PENDING_LASTS_NS}
         return sorted(self._pending.values(), key=lambda event: event.start_ns)
 
+    def hangs(self) -> list[Hang]:
+        """Returns the hangs that there are now, or were when the source ended."""
+        return self._hangs
+
     def blind_spots(self, start: int, end: int) -> dict[str, list[tuple[int, int]]]:
         """Returns the latest spans that lost events, and those in which tracing was paused, relative to the origin."""
         now = (self.extent or (0, 0))[1]
@@ -216,6 +224,8 @@ class Feed(Worker):
             self.tracks.add(batch)
             self.threads.add(batch)
             self.range_shares.add(batch)
+            self._hang_watch.add(batch)
+        self._hangs = self._hang_watch.hangs()
 
     def _update_status(self, batches: Sequence[Batch[Event]]) -> None:
         count = 0

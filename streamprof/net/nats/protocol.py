@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from streamprof.model.errors import SettingsError
-from streamprof.model.events import Process, Summary
+from streamprof.model.events import Communicator, Process, RankSummary, Summary
 
 ROOT = "streamprof"
 NODE = "node"
@@ -51,6 +51,10 @@ class Heartbeat(Struct):
     notice: str = ""
     """The text of one of the node's notices, sent on its own subject. Each message has at most one, to stay small."""
     notice_code: str = ""
+    ranks: list[RankSummary] = []
+    """They belong to the same window as `summaries`."""
+    communicators: list[Communicator] = []
+    """The states that have changed, of any of the node's processes. They are sent in messages of their own."""
 
 
 def token(name: str) -> str:

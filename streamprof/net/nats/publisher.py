@@ -19,7 +19,7 @@ from streamprof.model import clock
 from streamprof.model.batch import Batch, merge_by_kind
 from streamprof.model.columns import Array
 from streamprof.model.errors import ConnectError, StreamprofError
-from streamprof.model.events import Event, Loss, Pause, Pending, Process, Summary, Trait, kinds_with
+from streamprof.model.events import Communicator, Event, Loss, Process, RankSummary, Summary
 from streamprof.model.filters import Filter
 from streamprof.model.notices import Code, Notice
 from streamprof.model.source import Source
@@ -28,15 +28,18 @@ from streamprof.net.nats.broker import FAILURES, Broker
 from streamprof.net.nats.delivery import Delivery
 from streamprof.net.nats.identity import OwnIdentity
 from streamprof.net.nats.protocol import NODE, PROTOCOL, ROOT, Heartbeat, check_name, short_id, token
+from streamprof.net.nats.ranks import StateChanges, SummaryStream
 from streamprof.net.wire import MOST_ROWS, fitted, to_arrow_message
 from streamprof.subscribers.base import Subscriber
-from streamprof.subscribers.windows import WindowStream
+from streamprof.subscribers.hangs import HangFollower
 
 _MAX_QUEUED_HEARTBEATS = 10_000
 _NODE_HEARTBEAT_SECONDS = 1.0
 # Notices are repeated for viewers that connect late to a broker without JetStream.
 _REPEAT_NOTICES_SECONDS = 10.0
 _TINY_LIMIT_BYTES = 8192
+# More than the JSON of one communicator's state takes.
+_STATE_BYTES = 2048
 # How long a job that has ended waits for the broker.
 _SHUTDOWN_TIMEOUT_SECONDS = 3.0
 
@@ -59,6 +62,10 @@ def _own_events(batch: Batch[Event]) -> int:
     return 0 if batch.type is Loss else len(batch)
 
 
+def _summaries_in(heartbeat: Heartbeat) -> int:
+    return len(heartbeat.summaries) + len(heartbeat.ranks)
+
+
 class Publisher(Subscriber):
     """Sends summaries and events to a NATS broker, in the background. `Profiler.publish` returns one."""
 
@@ -76,8 +83,8 @@ class Publisher(Subscriber):
         self._sender = secrets.token_hex(8)
         self._identity = OwnIdentity()
         self._delivery = Delivery(self._broker, f"{ROOT}.{job}.{token(self._host)}", hub.notify)
-        summarised = Filter(*kinds_with(Trait.GPU_WORK), Pending, Pause, Process)
-        self._windows = WindowStream(hub, source, 1.0, filter=summarised, brief=True)
+        self._windows = SummaryStream(hub, source)
+        self._hangs = HangFollower(hub, source)
         self._published = Counter[str]()
         self._heartbeats: deque[tuple[str, Heartbeat]] = deque()
         self._unsent: deque[Batch[Event]] = deque()
@@ -127,17 +134,20 @@ class Publisher(Subscriber):
                 )
         finally:
             self._dropped += sum(map(_own_events, [*self._unsent, *self._mailbox.take_all()]))
-            self._dropped += sum(len(heartbeat.summaries) for _, heartbeat in self._heartbeats)
+            self._dropped += sum(_summaries_in(heartbeat) for _, heartbeat in self._heartbeats)
             self._mailbox.close()
+            self._hangs.close()
 
     async def _summarise(self) -> None:
         with suppress(StreamprofError):  # Whoever owns the source reports its error.
             async for report in self._windows:
-                self._queue_heartbeats(report)
+                self._queue_heartbeats(report, await self._windows.ranks_until(report.end_ns))
+                # The broker may be away, and then nothing else does this.
+                self._hangs.update()
         self._summarised = True
         self._sending.deadline = anyio.current_time() + _SHUTDOWN_TIMEOUT_SECONDS
 
-    def _queue_heartbeats(self, report: Report | None) -> None:
+    def _queue_heartbeats(self, report: Report | None, ranks: Sequence[RankSummary] = ()) -> None:
         self._window += 1
         devices = list(report.devices) if report else []
         for process in self._hub.processes.values():
@@ -160,14 +170,15 @@ class Publisher(Subscriber):
                 )
                 for d in own
             ]
-            if summaries or not report or process.pid not in self._reported_ended:
+            own_ranks = [one for one in ranks if one.pid == process.pid]
+            if summaries or own_ranks or not report or process.pid not in self._reported_ended:
                 described = msgspec.structs.replace(process, host=self._host)
-                heartbeat = Heartbeat(0, self._sender, 0, described, summaries, window=self._window)
+                heartbeat = Heartbeat(0, self._sender, 0, described, summaries, window=self._window, ranks=own_ranks)
                 self._heartbeats.append((str(process.pid), heartbeat))
             if process.state != "running":
                 self._reported_ended.add(process.pid)
         while len(self._heartbeats) > _MAX_QUEUED_HEARTBEATS:
-            self._dropped += len(self._heartbeats.popleft()[1].summaries)
+            self._dropped += _summaries_in(self._heartbeats.popleft()[1])
 
     async def _send_until_done(self) -> None:
         waits = pauses()
@@ -188,6 +199,7 @@ class Publisher(Subscriber):
         announced: set[int] = set()
         known: list[Process] = []
         sent_notices: set[Notice] = set()
+        states = StateChanges()
         next_heartbeat = next_repeat = 0.0
         while True:
             if last := self._summarised:
@@ -203,6 +215,9 @@ class Publisher(Subscriber):
                 announced.add(process.pid)
                 described = msgspec.structs.replace(process, host=self._host)
                 await self._send_heartbeat(str(process.pid), Heartbeat(0, self._sender, 0, described))
+            await self._send_states(
+                states.due(self._hangs.update().progress, math.inf if last else anyio.current_time())
+            )
             await self._consume()
             while self._heartbeats:
                 oldest = self._heartbeats[0]
@@ -227,6 +242,13 @@ class Publisher(Subscriber):
         while self._unsent:
             await self._send_events(self._unsent.popleft())
 
+    async def _send_states(self, states: list[Communicator]) -> None:
+        """Sends the node's states together, since a viewer's cost depends mostly on the number of messages."""
+        most = max(self._delivery.max_bytes // _STATE_BYTES, 1)
+        for first in range(0, len(states), most):
+            heartbeat = Heartbeat(0, self._sender, 0, communicators=states[first : first + most])
+            await self._send_heartbeat(str(states[first].pid), heartbeat)
+
     def _notices(self) -> list[Notice]:
         if not (error := self._hub.error):
             return self._hub.notices
@@ -246,7 +268,7 @@ class Publisher(Subscriber):
         heartbeat.sent_ns, heartbeat.published = clock.now_ns(), self._published[owner]
         message = msgspec.json.encode(heartbeat)
         await self._delivery.send(
-            f"{owner}.summary", message, len(heartbeat.summaries), {"protocol": PROTOCOL}, repeated=True
+            f"{owner}.summary", message, _summaries_in(heartbeat), {"protocol": PROTOCOL}, repeated=True
         )
 
     async def _send_events(self, batch: Batch[Event]) -> None:

@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 
 from streamprof.model import clock
 from streamprof.model.batch import Batch
-from streamprof.model.events import Event, Loss, Process, Summary
+from streamprof.model.events import Event, Loss, Process
 from streamprof.model.notices import Code, Notice
 from streamprof.model.pids import DistinctPids
 from streamprof.model.source import Sink
@@ -61,8 +61,7 @@ class Receiver:
         self._last_window: dict[int, int] = {}
         self._processes: dict[int, Process] = {}
         self._notices: set[Notice] = set()
-        self._changed_processes: list[Process] = []
-        self._summaries: list[Summary] = []
+        self._gathered: defaultdict[type[Event], list[Event]] = defaultdict(list)
 
     async def take(self, message: Message, *, received_from_start: bool) -> None:
         """Publishes a message's events, after a `Loss` for any that are missing before it.
@@ -84,16 +83,9 @@ class Receiver:
 
     async def publish_gathered(self) -> None:
         """Publishes the gathered processes and summaries. A batch of one would cost as much as a batch of 1,000."""
-        processes, summaries, self._changed_processes, self._summaries = (
-            self._changed_processes,
-            self._summaries,
-            [],
-            [],
-        )
-        if processes:
-            await self.sink.publish(Batch.of(processes))
-        if summaries:
-            await self.sink.publish(Batch.of(summaries))
+        gathered, self._gathered = self._gathered, defaultdict(list)
+        for kind in sorted(gathered, key=lambda kind: kind is not Process):
+            await self.sink.publish(Batch.of(gathered[kind]))
 
     def _take_notice(self, host: str, notice: Notice) -> None:
         """Forwards a notice once, with the name of the first host that sent it, since many nodes may send the same."""
@@ -124,7 +116,10 @@ class Receiver:
                 offset = known.clock_offset_ns
             if (process := replace(heartbeat.process, pid=pid, clock_offset_ns=offset)) != known:
                 self._processes[pid] = process
-                self._changed_processes.append(process)
+                self._gathered[Process].append(process)
         if not heartbeat.window or heartbeat.window > self._last_window.get(pid, 0):
-            self._summaries += [replace(summary, pid=pid) for summary in heartbeat.summaries]
+            for summary in (*heartbeat.summaries, *heartbeat.ranks):
+                self._gathered[type(summary)].append(replace(summary, pid=pid))
+        for state in heartbeat.communicators:
+            self._gathered[type(state)].append(replace(state, pid=self._pids.of(state.pid, message.sender)))
         self._last_window[pid] = max(heartbeat.window, self._last_window.get(pid, 0))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import msgspec
 from msgspec import Struct
 
+from streamprof.analysis.collectives.results import Hang
 from streamprof.analysis.report import Report
 from streamprof.model.events import KINDS, Process
 
@@ -54,6 +55,12 @@ class Window(Frame, tag="window"):
     report: Report
 
 
+class Hangs(Frame, tag="hangs"):
+    """The hangs of a live source. One comes whenever they change, whatever the filter, and an empty one ends them."""
+
+    hangs: list[Hang]
+
+
 class Progress(Frame, tag="progress"):
     """Nothing has matched up to here. One also answers each change of filter, and one carries new notices."""
 
@@ -79,7 +86,7 @@ class End(Frame, tag="end"):
     """If the source failed, why. Its events are then incomplete."""
 
 
-AnyFrame = Hello | Events | Missed | Window | Progress | Error | End
+AnyFrame = Hello | Events | Missed | Window | Hangs | Progress | Error | End
 
 _TYPES = frozenset(frame.__struct_config__.tag for frame in get_args(AnyFrame))
 _decode_frame = msgspec.json.Decoder(AnyFrame).decode

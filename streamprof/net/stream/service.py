@@ -9,6 +9,7 @@ import msgspec
 from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 
+from streamprof.analysis.collectives.results import Hang
 from streamprof.hub.chunks import Chunk, Entry
 from streamprof.hub.hub import Hub
 from streamprof.hub.store import Claim, Cursor
@@ -31,16 +32,23 @@ RESUMABLE_EVENTS = 1_000_000
 _FACTOR_WHILE_BEHIND = 4
 _BURST_SECONDS = 0.02
 _QUIET_SECONDS = 1.0
-_NOTICE_SECONDS = 0.25
+_NOTICE_SECONDS = 0.125
 _WINDOW_ROWS = 50
-_WINDOW_TABLES = ("kernels", "api", "ranges", "sites", "operators")
+_WINDOW_TABLES = ("kernels", "api", "ranges", "sites", "operators", "collectives")
 
 
 class StreamService:
     """Gives each client a cursor in the store or, if the source is local files, in those."""
 
-    def __init__(self, hub: Hub, source: Source, keeper: StoreKeeper, archive: Callable[[], Sequence[str]]) -> None:
-        self.hub, self.source, self.keeper = hub, source, keeper
+    def __init__(
+        self,
+        hub: Hub,
+        source: Source,
+        keeper: StoreKeeper,
+        archive: Callable[[], Sequence[str]],
+        hangs: Callable[[], list[Hang]],
+    ) -> None:
+        self.hub, self.source, self.keeper, self.hangs = hub, source, keeper, hangs
         self.id = secrets.token_hex(8)
         self.window_clients = 0
         self._files = archive() if source.mode == "file" else ()
@@ -101,6 +109,7 @@ class _Client:
         self._origin = service.hub.origin_ns or 0 if service.source.mode == "file" else service.keeper.store.began_ns
         self._select(request)
         self._sent_notices: set[Notice] = set()
+        self._sent_hangs: list[Hang] = []
         self._send_lock = anyio.Lock(fast_acquire=True)
         self._last_yield = anyio.current_time()
         self._last_sent = anyio.current_time()
@@ -148,6 +157,7 @@ class _Client:
                 await anyio.sleep(_NOTICE_SECONDS)
 
     async def _send_notices(self) -> None:
+        """Sends any new notices, and the hangs if they have changed."""
         async with self._send_lock:
             known = [
                 *self._service.hub.notices,
@@ -157,6 +167,10 @@ class _Client:
                 self._sent_notices.update(new)
                 texts, codes = [notice.text for notice in new], [notice.code for notice in new]
                 await self._send(frames.Progress(self._cursor.position, notices=texts, notice_codes=codes))
+            if self._service.source.mode != "file" and (hangs := self._service.hangs()) != self._sent_hangs:
+                self._sent_hangs, origin = hangs, self._origin if self._request.relative else 0
+                moved = [msgspec.structs.replace(hang, start_ns=hang.start_ns - origin) for hang in hangs]
+                await self._send(frames.Hangs(self._cursor.position, moved))
 
     def _select(self, selection: Selection) -> None:
         self._view = View.of(selection, self._origin if self._request.relative else 0, stacks=self._request.stacks)

@@ -1,9 +1,10 @@
 import { count, duration, instant } from "../format";
 import { same, useReply } from "../hooks";
-import { type ErrorRow, MAX_ERRORS, type Pending, type Stacks } from "../protocol";
+import { type ErrorRow, type Hang, MAX_ERRORS, type Pending, type Stacks } from "../protocol";
 import { Stack } from "../Stack";
 import type { Session } from "../session";
 import { MAX_TEXT_LENGTH } from "../state";
+import "../styles/ranks.css";
 import { ThreadStacks } from "./ThreadStacks";
 import type { View } from "./view";
 
@@ -12,10 +13,11 @@ export const nowView: View = {
   useContent({ session, statistics, shown }) {
     // While hidden it asks once, so that the server sends the final stacks as it stops.
     const { answer: stacks } = useReply(session.link, "stacks", {}, shown ? session.every(500) : null);
+    const { hangs, pending_count, snapshot_count } = session.status;
     return {
       body: <NowView session={session} errors={statistics?.errors} stacks={stacks} />,
       ready: !!statistics,
-      alerts: session.status.pending_count + (statistics?.errors.length ?? 0) + session.status.snapshot_count,
+      alerts: hangs.length + pending_count + (statistics?.errors.length ?? 0) + snapshot_count,
     };
   },
 };
@@ -31,8 +33,43 @@ function PendingStack({ item, stacks }: { item: Pending; stacks?: Stacks }) {
   return found ? <Stack frames={found.stack} /> : null;
 }
 
+function Hangs({ session, hangs }: { session: Session; hangs: Hang[] }) {
+  return (
+    <section class="pad hangs" aria-label="Hangs">
+      <h3>Hangs{session.status.ended && " at the end"}</h3>
+      {hangs.map((hang) => (
+        <article key={`${hang.communicator} ${hang.name} ${hang.waiting[0]}`}>
+          <button
+            type="button"
+            class="link"
+            onClick={() => session.show([hang.start_ns, hang.start_ns + hang.duration_ns], 3)}
+          >
+            <strong>{hang.text}</strong>
+          </button>
+          <p class="faint">
+            Communicator {hang.communicator || "unknown"}
+            {hang.site && `, called at ${hang.site}`}
+          </p>
+          {hang.culprits.map((one) => (
+            <p class="faint" key={`${one.pid} ${one.rank}`}>
+              {one.rank >= 0 && `Rank ${one.rank}: `}pid {one.pid}
+              {one.host && ` on ${one.host}`}
+              {one.site && `, at ${one.site}`}
+            </p>
+          ))}
+          {hang.absent.length > hang.culprits.length && (
+            <p class="faint">
+              These are the first {hang.culprits.length} of {count(hang.absent.length)} ranks.
+            </p>
+          )}
+        </article>
+      ))}
+    </section>
+  );
+}
+
 function NowView({ session, errors, stacks }: { session: Session; errors?: ErrorRow[]; stacks?: Stacks }) {
-  const { pending, pending_count, snapshots, snapshot_count, ended } = session.status;
+  const { hangs, pending, pending_count, snapshots, snapshot_count, ended } = session.status;
   const list = (title: string, items: Pending[]) => (
     <section aria-label={title}>
       <h3>
@@ -67,6 +104,7 @@ function NowView({ session, errors, stacks }: { session: Session; errors?: Error
   );
   return (
     <>
+      {hangs.length > 0 && <Hangs session={session} hangs={hangs} />}
       <div class="columns even">
         {list(
           "Blocked calls",

@@ -1,10 +1,11 @@
 import { useLayoutEffect, useState } from "preact/hooks";
 import { prepare } from "../canvas";
-import { count, duration, instant, percent } from "../format";
+import { count, duration, instant, percent, size } from "../format";
 import { type Latest, useCanvas, useReply } from "../hooks";
-import type { RankRow, Span, Statistics } from "../protocol";
+import type { CollectiveRow, RankColumns, Span, Statistics } from "../protocol";
 import type { Session } from "../session";
 import { withOption } from "../state";
+import "../styles/ranks.css";
 import { type View, withStatistics } from "./view";
 
 const GUTTER = 70;
@@ -14,13 +15,13 @@ const FULL_COLOUR = 0.25;
 const MIN_EXCESS = 0.0005;
 
 const at = (values: number[], i: number) => values[i] ?? 0;
-const lengthOf = (row: RankRow, i: number) => at(row.edges, i + 1) - at(row.edges, i);
+const lengthOf = (row: RankColumns, i: number) => at(row.edges, i + 1) - at(row.edges, i);
 
 /** A straggler has more of each of these. The other ranks spend that time in collectives, waiting for it. */
-const MEASURES: Record<string, (row: RankRow, i: number) => number> = {
+const MEASURES: Record<string, (row: RankColumns, i: number) => number> = {
   "Time outside communication": (row, i) => lengthOf(row, i) - at(row.comm, i),
   "Compute time": (row, i) => at(row.compute, i),
-  "Idle time": (row, i) => lengthOf(row, i) - at(row.compute, i) - at(row.comm, i) - at(row.copy, i),
+  "Idle time": (row, i) => lengthOf(row, i) - at(row.busy, i),
 };
 
 function median(values: number[]): number {
@@ -29,12 +30,12 @@ function median(values: number[]): number {
 }
 
 /** Returns how far each rank is above the median rank in each column, as a share of the column's time. */
-function excesses(rows: RankRow[], measure: (row: RankRow, i: number) => number): number[][] {
+function excesses(rows: RankColumns[], measure: (row: RankColumns, i: number) => number): number[][] {
   const medians = (rows[0]?.compute ?? []).map((_, i) => median(rows.map((row) => measure(row, i))));
   return rows.map((row) => medians.map((middle, i) => (measure(row, i) - middle) / (lengthOf(row, i) || 1)));
 }
 
-function draw(canvas: HTMLCanvasElement, rows: RankRow[], cells: number[][], worst: number): void {
+function draw(canvas: HTMLCanvasElement, rows: RankColumns[], cells: number[][], worst: number): void {
   const { context, width, height, theme } = prepare(canvas);
   const tall = height / rows.length;
   cells.forEach((row, r) => {
@@ -51,6 +52,43 @@ function draw(canvas: HTMLCanvasElement, rows: RankRow[], cells: number[][], wor
       context.fillText(`Rank ${rows[r]?.rank}`, 0, Math.min(Math.max((r + 0.5) * tall, 7), height - 6));
     }
   });
+}
+
+function Collectives({ rows, total }: { rows: CollectiveRow[]; total: number }) {
+  const rate = (perSecond: number) => (perSecond ? `${size(perSecond)}/s` : "–");
+  return (
+    <table aria-label="Collectives">
+      <thead>
+        <tr>
+          <th>Collectives{total > rows.length && ` (top ${rows.length} of ${count(total)})`}</th>
+          <th>Size</th>
+          <th>Ranks</th>
+          <th title="Summed over ranks, as are the times">Count</th>
+          <th>Total</th>
+          <th title="Waiting for a later rank">Waiting</th>
+          <th>Algorithm bandwidth</th>
+          <th>Bus bandwidth</th>
+        </tr>
+      </thead>
+      <tbody>
+        {rows.map((row) => (
+          <tr key={`${row.communicator} ${row.library} ${row.name} ${row.bytes} ${row.size}`}>
+            <td class="clip">
+              {row.name}{" "}
+              <span class="faint">{row.communicator ? `id ${row.communicator}` : row.library}</span>
+            </td>
+            <td>{row.bytes ? size(row.bytes) : "–"}</td>
+            <td>{row.size > 0 ? count(row.size) : "–"}</td>
+            <td>{count(row.count)}</td>
+            <td>{duration(row.total_ns)}</td>
+            <td>{row.matched || row.waiting_ns ? duration(row.waiting_ns) : "–"}</td>
+            <td>{rate(row.algorithm_bytes_per_second)}</td>
+            <td>{rate(row.bus_bytes_per_second)}</td>
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
 }
 
 export const ranksView: View = {
@@ -92,7 +130,7 @@ function RanksView({
   const worst = most >= MIN_EXCESS ? means.indexOf(most) : -1;
   useLayoutEffect(() => draw(canvas.current as HTMLCanvasElement, rows, cells, worst));
 
-  const cellAt = ({ offsetX, offsetY, currentTarget }: MouseEvent): [RankRow, number] | undefined => {
+  const cellAt = ({ offsetX, offsetY, currentTarget }: MouseEvent): [RankColumns, number] | undefined => {
     const row = rows[Math.floor((offsetY / (currentTarget as HTMLElement).clientHeight) * rows.length)];
     return row && offsetX >= GUTTER
       ? [row, Math.floor(((offsetX - GUTTER) / (width - GUTTER)) * row.compute.length)]
@@ -103,11 +141,9 @@ function RanksView({
       one.clock_offset_ns ? [[one.host, one.clock_offset_ns] as const] : [],
     ),
   );
-  const steps = statistics.ranges.rows.filter(
-    (row) => row.name === step || (row.count >= 2 * statistics.devices.length && row.kernels),
-  );
+  const steps = statistics.ranges.rows.filter((row) => row.name === step || (row.count >= 2 && row.kernels));
   const columns = rows[0]?.compute.length ?? 0;
-  const showCell = (row: RankRow, i: number) => {
+  const showCell = (row: RankColumns, i: number) => {
     const span: Span = [at(row.edges, i), at(row.edges, i + 1)];
     const middle = (span[0] + span[1]) / 2;
     session.show(span, 1.2, { subject: "work", span: [middle, middle], gpu: row.gpu, pid: row.pid });
@@ -115,6 +151,11 @@ function RanksView({
   const [worstRow, worstCells = []] = [rows[worst], cells[worst]];
   return (
     <div class="pad ranks">
+      {answer?.waiting && (
+        <p class={answer.stragglers.length ? "waiting warn" : "waiting"} data-testid="waiting">
+          {answer.waiting}
+        </p>
+      )}
       <header>
         <select
           aria-label="Measure"
@@ -186,11 +227,6 @@ function RanksView({
           if (row) showCell(row, i);
         }}
       />
-      {new Set(rows.map((row) => row.gpu)).size < rows.length && (
-        <p class="faint">
-          Ranks that share a GPU cannot be told apart here: each shows all of that GPU's work.
-        </p>
-      )}
       {answer && answer.step_count > columns && columns > 0 && (
         <p class="faint">
           These are the latest {columns} of {count(answer.step_count)} steps.
@@ -204,6 +240,9 @@ function RanksView({
             .map(([host, ns]) => `${host} ${ns < 0 ? "−" : "+"}${duration(Math.abs(ns))}`)
             .join(", ")}
         </p>
+      )}
+      {answer && answer.collectives.length > 0 && (
+        <Collectives rows={answer.collectives} total={answer.collective_count} />
       )}
     </div>
   );

@@ -1,39 +1,55 @@
-"""The Ranks tab: how each rank spent its GPU's time, by slice of time or by step."""
+"""The Ranks tab: who waits for whom, and how each rank spent its time, by slice of time or by step."""
+
+from collections import defaultdict
+from contextlib import suppress
 
 import anyio
 import numpy as np
 from msgspec import Struct
 
 from streamprof.analysis.analysis import Analysis
+from streamprof.analysis.collectives.results import CollectiveResults, CollectiveRow
+from streamprof.analysis.collectives.steps import step_edges
+from streamprof.analysis.collectives.wording import describe_waiting
 from streamprof.analysis.names import range_group
 from streamprof.model.columns import Array
 from streamprof.model.events import Range
 from streamprof.net.dashboard.base import Client, Question
 from streamprof.net.dashboard.feed import Feed
-from streamprof.net.dashboard.questions import Span
+from streamprof.net.dashboard.questions import Span, Unanswerable
 from streamprof.net.dashboard.times import even_edges
 from streamprof.timeline.marks import Label
 
 _MAX_STEPS = 120
 _TIME_SLICES = 60
+_MAX_COLLECTIVES = 20
+
+Steps = dict[int, tuple[Array, Array]]
+"""By pid, the starts and the ends of its steps."""
 
 
-class RankRow(Struct):
-    """One rank's nanoseconds of each class of GPU time, for each column between two of `edges`."""
+class RankColumns(Struct):
+    """One rank's nanoseconds of each kind, for each column between two of `edges`. `compute` and `comm` may overlap."""
 
     rank: int
     gpu: str
     pid: int
     edges: list[int]
+    busy: list[int]
     compute: list[int]
     comm: list[int]
-    copy: list[int]
 
 
 class Ranks(Struct):
-    rows: list[RankRow]
+    rows: list[RankColumns]
     step_count: int
-    """How many steps every rank has finished. The columns are the latest of those."""
+    """How many steps there are. The columns are the latest of those."""
+    waiting: str
+    """Who waits for whom, in words."""
+    stragglers: list[int]
+    collectives: list[CollectiveRow]
+    """The first of `collective_count`."""
+    collective_count: int
 
 
 class RanksQuestion(Question, tag="ranks", frozen=True):
@@ -44,39 +60,52 @@ class RanksQuestion(Question, tag="ranks", frozen=True):
     """The name of the range whose repeats are the columns. If it is empty, they are equal slices of time."""
 
     async def answer(self, client: Client) -> Ranks:
-        feed = client.feed
-        span = feed.absolute(self.span)
-        steps, step_count = (
-            await anyio.to_thread.run_sync(_step_edges, feed, self.step, *span, limiter=feed.slow)
-            if self.step
-            else ({}, 0)
+        feed, span, steps = client.feed, client.feed.absolute(self.span), None
+        if self.step:
+            steps = await anyio.to_thread.run_sync(_ranges_named, feed, self.step, *span, limiter=feed.slow)
+        results, (rows, step_count) = await feed.analyzer.inspect(
+            lambda whole: (whole.collectives.results(), _columns(whole, span, steps, feed.origin))
+        )
+        if self.span:
+            results = CollectiveResults([], [], [])
+            with suppress(Unanswerable):
+                results = await client.analyses.inspect(span, lambda one: one.analysis.collectives.results())
+        late = [one.rank for one in results.stragglers.ranks] if results.stragglers else []
+        collectives = results.collectives
+        return Ranks(
+            rows, step_count, describe_waiting(results), late, collectives[:_MAX_COLLECTIVES], len(collectives)
         )
 
-        def rows(analysis: Analysis) -> list[RankRow]:
-            found = []
-            for rank, (gpu, pid) in analysis.devices.ranks().items():
-                if (edges := steps.get(pid) if self.step else even_edges(*span, _TIME_SLICES)) is not None:
-                    classes = {name: times.tolist() for name, times in analysis.devices.classes(gpu, edges).items()}
-                    found.append(RankRow(rank, gpu, pid, (edges - feed.origin).tolist(), **classes))
-            return found
 
-        return Ranks(await feed.analyzer.inspect(rows), step_count)
+def _columns(whole: Analysis, span: tuple[int, int], steps: Steps | None, origin: int) -> tuple[list[RankColumns], int]:
+    """Returns each rank's columns, and the number of steps."""
+    members = whole.collectives.members
+    ranks = members.by_rank()
+    spans = {member.pid: member.span() for member in ranks.values()}
+    if steps is None:
+        edges, count = dict.fromkeys(spans, even_edges(*span, _TIME_SLICES)), 0
+    else:
+        offsets = {pid: process.clock_offset_ns for pid, process in members.processes.items()}
+        measured = whole.collectives.results().clock_offsets
+        edges = step_edges(steps, spans, measured if spans.keys() <= measured.keys() else offsets)
+        count = max(map(len, edges.values()), default=1) - 1
+    rows = []
+    for rank, member in ranks.items() if edges else ():
+        own = edges[member.pid][-_MAX_STEPS - 1 :]
+        # A summary may hold work that came too late for an earlier one.
+        times = (np.minimum(times, np.diff(own)).tolist() for times in member.covered(own))
+        rows.append(RankColumns(rank, member.gpu, member.pid, (own - origin).tolist(), *times))
+    return rows, count
 
 
-def _step_edges(feed: Feed, name: str, start: int, end: int) -> tuple[dict[int, Array], int]:
-    """Returns the edges of each pid's latest steps, and the number of steps that every pid has finished."""
-
+def _ranges_named(feed: Feed, name: str, start: int, end: int) -> Steps:
     def is_step(label: Label) -> bool:
         return label.kind == Range.kind and range_group(label.name) == name
 
-    steps: dict[int, list[tuple[int, int]]] = {}
+    steps: defaultdict[int, list[list[int]]] = defaultdict(list)
     for leaf in feed.history.leaves(start, end):
         if any(map(is_step, leaf.labels)):
             marks = leaf.marks(start, end, is_step)
             for lane, *span in zip(marks.lane.tolist(), marks.start.tolist(), marks.end.tolist(), strict=True):
-                steps.setdefault(marks.lanes[lane].pid, []).append((span[0], span[1]))
-    # Steps are counted from each rank's first and cut to those that all have finished, so that a column is the same
-    # step for every rank.
-    done = min(map(len, steps.values()), default=0)
-    shown = {pid: sorted(spans)[:done][-_MAX_STEPS:] for pid, spans in steps.items()}
-    return {pid: np.array([start for start, _ in spans] + [spans[-1][1]]) for pid, spans in shown.items()}, done
+                steps[marks.lanes[lane].pid].append(span)
+    return {pid: (np.array(spans)[:, 0], np.array(spans)[:, 1]) for pid, spans in steps.items()}

@@ -1,7 +1,8 @@
-"""The status bar and the Now tab: the source's state, processes, notices, losses and unfinished work."""
+"""The status bar and the Now tab: the source's state, processes, notices, losses, hangs and unfinished work."""
 
 from msgspec import Struct
 
+from streamprof.analysis.collectives.results import Hang
 from streamprof.analysis.names import short_name
 from streamprof.model import clock
 from streamprof.model.notices import Code, Notice
@@ -9,6 +10,7 @@ from streamprof.model.source import Mode
 from streamprof.net.dashboard.base import Client, Question
 from streamprof.net.dashboard.places import pending_lane
 from streamprof.net.dashboard.questions import LaneKey, Span
+from streamprof.net.dashboard.times import from_origin
 
 _MAX_PENDING = 200
 _MAX_SNAPSHOTS = 100
@@ -73,6 +75,7 @@ class Status(Struct):
     pending: list[Pending]
     """The oldest of `pending_count`."""
     pending_count: int
+    hangs: list[Hang]
 
 
 class StatusQuestion(Question, tag="status", frozen=True):
@@ -123,6 +126,7 @@ class StatusQuestion(Question, tag="status", frozen=True):
                 for event in pending[:_MAX_PENDING]
             ],
             pending_count=len(pending),
+            hangs=from_origin(feed.hangs(), origin),
         )
 
 

@@ -1,0 +1,36 @@
+"""What the page says of stragglers and hangs."""
+
+from pages import open_tab, showing
+from playwright.async_api import expect
+from simulated_ranks import EPOCH, MS, SECOND, Ranks, inside, outside, pid_of, sample
+from support import write_recording
+
+from streamprof import Range
+
+
+async def test_it_says_who_waits_for_whom_and_compares_the_same_steps(page, tmp_path):
+    """Rank 1's ranges begin after its sleep, and its first five are missing."""
+    job = Ranks(2)
+    for step in range(40):
+        start = job.train(1, late=[1], compute=10 * MS).now[0] - 65 * MS
+        job.events += [Range("step", start, job.now[0], pid_of(0), kernels=2)]
+        job.events += [Range("step", start + 50 * MS, job.now[1], pid_of(1), kernels=2)] * (step >= 5)
+    async with showing(page, write_recording(tmp_path / "a.arrows", job.events), view="tab=ranks&step=step"):
+        await expect(page.get_by_test_id("waiting")).to_contain_text("Rank 0 waits 1.85 s for rank 1.")
+        await expect(page.get_by_test_id("waiting")).to_contain_text("at train.py:16, sleeping")
+        await expect(page.get_by_test_id("worst-rank")).to_have_text(
+            "Rank 1 has the most: 38.5% of the time above the median"
+        )
+        await expect(page.get_by_role("table", name="Collectives")).to_contain_text("5.00 GB/s")
+
+
+async def test_a_hang_is_named_on_every_tab_and_listed_in_now(page, tmp_path):
+    job = Ranks(8).train(3)
+    since, now = job.now[0], EPOCH + 4 * SECOND
+    states = [*(inside(rank, 8, since, now) for rank in range(7)), outside(7, 8, now)]
+    path = write_recording(tmp_path / "a.arrows", job.events, states, [sample(7, since, now, "/job/<b>.py:16")])
+    async with showing(page, path):
+        await expect(page.get_by_test_id("hang")).to_contain_text("Hang for 3.")
+        await expect(page.get_by_role("alert")).to_contain_text("Rank 7 has not entered it, and is at <b>.py:16")
+        await open_tab(page, "Now")
+        await expect(page.get_by_role("region", name="Hangs")).to_contain_text("Rank 7: pid 1007 on host, at /job/<b>")
