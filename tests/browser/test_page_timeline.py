@@ -124,7 +124,7 @@ async def test_a_link_brings_its_lane_into_view(page, many_ranks, link, span):
         elif link == "gap":
             await page.get_by_role("region", name="Longest gaps").get_by_role("button").first.click()
         elif link == "finding":
-            await page.get_by_role("button", name=f"Rank {LAST_RANK} holds the others up").click()
+            await page.get_by_role("button", name=f"Rank {LAST_RANK} holds the others up", exact=True).click()
         else:
             await open_tab(page, "Ranks")
             await expect(page.get_by_test_id("worst-rank")).to_contain_text(f"Rank {LAST_RANK}")

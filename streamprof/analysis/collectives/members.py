@@ -78,7 +78,7 @@ class Member:
 
 
 class Members:
-    """A process is followed if it has a rank, or else from its first communication."""
+    """A process is followed if it is one of several ranks, or else from its first communication."""
 
     def __init__(self) -> None:
         self.all: list[Member] = []
@@ -91,7 +91,7 @@ class Members:
     def add_process(self, process: Process) -> None:
         if process.pid in self.processes or len(self.processes) < MAX_MEMBERS:
             self.processes[process.pid] = process
-            if process.rank >= 0:
+            if process.rank >= 0 and process.world_size != 1:
                 self.follow(process.pid)
 
     def follow(self, pid: int) -> None:

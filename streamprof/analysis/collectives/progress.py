@@ -1,5 +1,6 @@
 """The latest that is known of each rank: how far it has got on each communicator, and which line it is at."""
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ Key = tuple[int, str, int]
 _MAX_STATES = 131_072
 _MAX_PROCESSES = 16_384
 _MAX_THREADS = 64
+_MAX_EARLY_BATCHES = 8
 # A communicator that is making progress is reported this often.
 _REPORT_NS = 500_000_000
 # A thread is reported at least once a second, and unfinished work four times.
@@ -30,7 +32,7 @@ def stalled_ns(state: Communicator) -> int:
 
 
 class Progress:
-    """It does almost nothing until a source has sent a `Communicator` event."""
+    """Host samples are not looked into until a source has sent a `Communicator` event."""
 
     def __init__(self) -> None:
         self.processes: dict[int, Process] = {}
@@ -39,6 +41,7 @@ class Progress:
         self._finished: dict[tuple[int, str], int] = {}
         self._threads: dict[int, dict[int, HostSample]] = {}
         self._running: dict[int, Pending] = {}
+        self._early_samples: deque[Batch[Event]] = deque(maxlen=_MAX_EARLY_BATCHES)
 
     def add(self, batch: Batch[Event]) -> bool:
         """Takes any batch, and returns whether it was of use."""
@@ -48,8 +51,12 @@ class Progress:
         elif batch.type is Communicator:
             for state in events_of(Communicator, [batch]):
                 self.add_state(state)
-        elif not self.states or not len(batch):
+            while self._early_samples:
+                self._add_samples(self._early_samples.popleft())
+        elif not len(batch):
             return False
+        elif batch.type is HostSample and not self.states:
+            self._early_samples.append(batch)
         elif batch.type is Collective:
             self._add_finished(batch)
         elif batch.type is HostSample:
