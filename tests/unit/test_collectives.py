@@ -12,7 +12,7 @@ from support import cli, read_all, report_on, shared, write_recording
 import streamprof
 from streamprof import Collective, Kernel, Pause, Process
 from streamprof.analysis.analysis import Analysis
-from streamprof.analysis.collectives import analysis, lines
+from streamprof.analysis.collectives import analysis, intake, lines, members
 from streamprof.analysis.collectives.libraries import is_communication, operation_of
 from streamprof.analysis.collectives.steps import step_edges
 from streamprof.analysis.collectives.summaries import MAX_CALLS, MAX_OPERATIONS, RankSummaries
@@ -235,6 +235,23 @@ def test_a_long_run_is_exact_in_bounded_memory(monkeypatch, described):
     assert (finding(report).at_stake_ns, finding(report).sites) == (397 * 50 * MS, [SLEEP])
 
 
+def test_waiting_is_still_exact_after_the_kernels_around_it_are_forgotten(monkeypatch):
+    monkeypatch.setattr(members, "MAX_COMPUTE_INTERVALS", 40_000)
+    monkeypatch.setattr(intake, "_STORE_OVERLAPS_EVERY", 10_000)
+    job, whole = Ranks(2), Analysis()
+    for _ in range(100):
+        for batch in batches(job.train(2, late=[1]).take()):
+            if batch.type is Kernel:
+                gemms = batch.where(batch.texts("name").equals("gemm"))
+                whole.collectives.add(batch.where(batch.duration_ns != 100 * MS))
+                batch = gemms.select(np.repeat(np.arange(4), 500))
+                starts = batch["start_ns"] + np.tile(np.arange(500), 4) * 200 * US
+                batch = batch.replace(start_ns=starts, end_ns=starts + 190 * US)
+            whole.collectives.add(batch)
+    assert whole.collectives.members.all[0].compute.merged().horizon
+    assert whole.collectives.results().stragglers.at_stake_ns == 197 * 50 * MS
+
+
 def test_sizes_that_keep_changing_make_few_rows():
     job = Ranks(2)
     for step in range(1000):
@@ -283,6 +300,18 @@ def test_summaries_of_thousands_of_collectives_stay_small_and_name_the_rank(desc
     assert report.collectives[0].count == 6000
     assert waiting(report)[0] == pytest.approx(job.waiting[0], rel=0.02)
     assert (finding(report).title, finding(report).sites) == ("Rank 1 holds the others up", [SLEEP])
+
+
+def test_damaged_rows_of_a_summary_are_left_out():
+    processes, (first, *rest) = summarised(Ranks(2).train(40, late=[1]))
+    damaged = [
+        (9, 0, 0, 0, 1, 1, 0, 1),
+        (0, 0, 2**63, 0, 1, 1, 0, 1),
+        (0, 0, -2, 0, 1, 1, 0, 0),
+        (0, 0, 0, 0, -1, 1, 0, 1),
+    ]
+    report = analysed(processes, [replace(first, calls=(*first.calls, *damaged)), *rest])
+    assert [row.count for row in report.collectives] == [80]
 
 
 async def test_a_real_trace_gives_collectives_from_its_arguments():

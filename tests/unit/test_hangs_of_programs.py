@@ -53,4 +53,3 @@ async def test_the_other_rank_is_named_while_one_waits(program, rank_1, state, w
     for (hang,) in (hangs, (await analyzer.report()).hangs):
         assert (hang.name, hang.sequence, hang.bytes, hang.reason) == ("all_reduce", 3, 1000, state)
         assert (hang.waiting, hang.absent, words in hang.text) == ([0], [1], True)
-    print("SEEN", hangs[0].text)

@@ -73,12 +73,12 @@ class Calls(NamedTuple):
     total: Array
     """Its share of the duration, which is less than all if other calls ran in the same kernel."""
     overlap: Array
-    """For a summary's row, how much of the duration had compute beside it."""
+    """How much of the duration had compute beside it, or -1 while its member's kernels can still tell."""
     calls: Array
 
     @staticmethod
     def of(length: int, **columns: Any) -> "Calls":
-        given = {"pair": 0, "sequence": UNNUMBERED, "total": columns["duration"], "overlap": 0, "calls": 1} | columns
+        given = {"pair": 0, "sequence": UNNUMBERED, "total": columns["duration"], "overlap": -1, "calls": 1} | columns
         return Calls(*(np.broadcast_to(given[name], length).astype(np.int64) for name in Calls._fields))
 
     @staticmethod

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamprof.analysis.collectives.calls import (
+    REST,
     Calls,
     Operation,
     Operations,
@@ -17,12 +18,19 @@ from streamprof.analysis.collectives.calls import (
 )
 from streamprof.analysis.collectives.libraries import is_communication
 from streamprof.analysis.collectives.lines import GPU, Line, Lines
-from streamprof.analysis.collectives.members import Member, Members
+from streamprof.analysis.collectives.members import MAX_COMPUTE_INTERVALS, Member, Members
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.columns import Array, distinct_rows
 from streamprof.model.events import Collective, Event, HostSample, Kernel, Pause, Process, RankSummary, Trait
 
 _MAX_PARTS = 4096
+# Twice this and one more batch must fit among a member's intervals.
+_STORE_OVERLAPS_EVERY = MAX_COMPUTE_INTERVALS // 4
+
+
+def _is_usable(row: tuple[int, ...], operations: int) -> bool:
+    """A summary comes from another machine, and a damaged row must not end the analysis."""
+    return 0 <= row[0] < operations and min(row[3:]) >= 0 < row[-1] and min(row) >= REST and max(row) < 2**56
 
 
 class Intake:
@@ -112,10 +120,20 @@ class Intake:
                 member.comm.add(starts[rows][own], ends[rows][own])
                 rows = np.arange(len(batch))[rows][~own]
             if batch.type is Kernel and len(starts[rows]):
+                if member.new_kernels >= _STORE_OVERLAPS_EVERY:
+                    self._store_overlaps(member)
+                member.new_kernels += len(starts[rows])
                 member.compute.add(starts[rows], ends[rows])
                 self._add_kernel_lines(member, batch, rows)
         if may_communicate and len(found := np.flatnonzero(communicates & (owners >= 0))):
             self._add_calls(kernel_calls(batch, found, owners[found], self.operations))
+
+    def _store_overlaps(self, member: Member) -> None:
+        """A call may wait to be matched for longer than its member's kernels are remembered."""
+        self.keep(calls := Calls.concat(self._parts))
+        rows = (calls.member == member.index) & (calls.overlap < 0) & (calls.end <= member.overlaps_due_ns)
+        calls.overlap[rows] = member.computing(calls.start[rows], calls.end[rows])
+        member.new_kernels, member.overlaps_due_ns = 0, member.compute.merged().last or 0
 
     def _add_kernel_lines(self, member: Member, kernels: Batch[Event], rows: Array | slice) -> None:
         codes, sites = kernels.texts("site")
@@ -164,7 +182,7 @@ class Intake:
             self.members.add_pause(member.pid, summary.start_ns, summary.start_ns + summary.paused_ns)
         for site, reason, total_ns in summary.lines:
             self.lines.add(member.pid, Line(site, reason), summary.start_ns, summary.end_ns, total_ns)
-        if rows := [row for row in summary.calls if 0 <= row[0] < len(summary.operations) and row[-1] > 0]:
+        if rows := [row for row in summary.calls if _is_usable(row, len(summary.operations))]:
             table = np.array([(member.index, Origin.SUMMARY, *row) for row in rows], np.int64)
             calls = Calls(*table.T)
             numbers = np.array([self.operations.number(Operation(*fields)) for fields in summary.operations])

@@ -12,7 +12,7 @@ _LIBRARIES = {
     NCCL: r"^(?!triton_).*(?i:nccl)|\brccl|\bmscclKernel",
     "MSCCL++": r"\bmscclpp::",
     "DeepEP": r"\b(?:deep_ep|dpsk::ep)::(?!.*get_dispatch_layout)",
-    "custom all-reduce": r"\bcross_device_reduce_\d|\bquickreduce::|\ballreduce_prototype_twoshot",
+    "custom all-reduce": r"cross_device_reduce_\d|\bquickreduce::|\ballreduce_prototype_twoshot",
     "TensorRT-LLM": r"\b(?:one|two)ShotAllReduceKernel|\ballreduce_fusion_kernel|\b(?:one|two)shotAllreduce",
     "NVSHMEM": r"\bnvshmem|\b(?:barrier|sync|alltoall|broadcast|fcollect|rdxn|reducescatter)_on_stream_kernel",
     "symmetric memory": r"\bmultimem_\w+_kernel|\b(?:one|two)_shot_all_reduce_kernel",

@@ -9,6 +9,7 @@ from streamprof.model.events import Process, RankSummary, Summary
 
 MAX_MEMBERS = 16_384
 _MAX_INTERVALS = 250_000
+MAX_COMPUTE_INTERVALS = 750_000
 _MAX_THREADS = 64
 # Small parts wait to be merged, since the cost of that depends mostly on how often it is done.
 _MERGE_AT_ROWS, _MERGE_AT_PARTS = 16_384, 64
@@ -17,8 +18,8 @@ _MERGE_AT_ROWS, _MERGE_AT_PARTS = 16_384, 64
 class _Intervals:
     """An `IntervalSet` that is brought up to date when it is asked for."""
 
-    def __init__(self) -> None:
-        self._merged = IntervalSet(_MAX_INTERVALS)
+    def __init__(self, limit: int = _MAX_INTERVALS) -> None:
+        self._merged = IntervalSet(limit)
         self._parts: list[tuple[Array, Array]] = []
         self._rows = 0
 
@@ -38,7 +39,9 @@ class _Intervals:
 class Member:
     def __init__(self, index: int, pid: int, gpu: str) -> None:
         self.index, self.pid, self.gpu = index, pid, gpu
-        self.busy, self.compute, self.comm = _Intervals(), _Intervals(), _Intervals()
+        self.busy, self.compute, self.comm = _Intervals(), _Intervals(MAX_COMPUTE_INTERVALS), _Intervals()
+        self.new_kernels = self.overlaps_due_ns = 0
+        """How many kernels it has had since its calls' overlaps were last stored, and how far it had got by then."""
         self.summaries: Summaries | None = None
         """Once it has any, these take the place of its own events, which only some ranks send."""
         self.place = (-1, -1)
@@ -68,8 +71,8 @@ class Member:
         return [own.merged().covered(edges) for own in (self.busy, self.compute, self.comm)]
 
     def computing(self, starts: Array, ends: Array) -> Array:
-        """Returns how long its own kernels computed during each of some intervals. With summaries, that is 0."""
-        if self.summaries or not len(starts):
+        """Returns how long its own kernels computed during each of some intervals, which must be recent."""
+        if not len(starts):
             return np.zeros(len(starts), np.int64)
         edges, places = np.unique(np.concatenate([starts, ends]), return_inverse=True)
         before = np.append(0, np.cumsum(self.compute.merged().covered(edges)))[places]

@@ -61,7 +61,8 @@ class RankSummaries:
         end = max(min(last, until), start)
         self._sent[member.index] = end, totals
         busy, compute, comm, paused = (totals - before).tolist()
-        calls = calls._replace(overlap=member.computing(calls.start, calls.end), end=end - calls.end)
+        overlaps = np.where(calls.overlap < 0, member.computing(calls.start, calls.end), calls.overlap)
+        calls = calls._replace(overlap=overlaps, end=end - calls.end)
         operations, calls = self._with_few_operations(calls)
         # A viewer can leave start-up out of its findings only if those calls are listed.
         listed = _sampled(calls, max(MAX_START_UP - self._calls[member.index], 0))

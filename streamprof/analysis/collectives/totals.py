@@ -108,13 +108,18 @@ def _exposure(member: Member, calls: Calls, waiting: Array, known: Array) -> Cou
     starts, is_rest = calls.start, calls.sequence == REST
 
     def exposed(lengths: Array) -> int:
-        # A summary gives only how long compute ran beside a call. That is taken to be at its start, as is usual.
-        since, until = starts + calls.overlap, starts + lengths
-        if not (rows := until > since).any():
-            return 0
-        rest = int((until - since)[rows & is_rest].sum())
-        since, until = union(since[rows & ~is_rest], until[rows & ~is_rest])
-        return rest + int((until - since).sum() - member.computing(since, until).sum())
+        # Where only the amount of compute beside a call is known, it is taken to be at the start, as is usual.
+        since, until = starts + calls.overlap.clip(0), starts + lengths
+        is_long = until > since
+        total = int((until - since)[is_long & is_rest].sum())
+        for rows, is_recent in (
+            (is_long & ~is_rest & (calls.overlap >= 0), False),
+            (is_long & (calls.overlap < 0), True),
+        ):
+            if rows.any():
+                firsts, lasts = union(since[rows], until[rows])
+                total += int((lasts - firsts).sum()) - (int(member.computing(firsts, lasts).sum()) if is_recent else 0)
+        return total
 
     # Where other calls show how much of the time is waiting, one that cannot be split is not taken for transfer.
     counted = known if known.any() else ~known

@@ -68,6 +68,7 @@ class Collectives:
         self._ranks: dict[str, tuple[int, ...]] = {}
         self._starts: defaultdict[tuple[str, str, int], list[Array]] = defaultdict(list)
         """The start times of the calls that are counted together."""
+        self._ordered: dict[tuple[str, str, int], Array] = {}
 
     def extract(self, events: Sequence[TraceEvent], kernels: Batch[Event]) -> Batch[Event] | None:
         """Returns the collectives of some kernels, which are given both as entries and as a batch."""
@@ -86,11 +87,10 @@ class Collectives:
         """Returns a batch's ranks and sequence numbers. Where the trace gives none, they count from its start."""
         sequences = batch["sequence"].copy()
         for key, mask in _counted_together(batch):
-            if len(parts := self._starts[key]) != 1 or parts[0].flags.writeable:
-                parts[:] = [np.sort(np.concatenate(parts))]
-                parts[0].flags.writeable = False
+            if key not in self._ordered:
+                self._ordered[key] = np.sort(np.concatenate(self._starts.pop(key)))
             mask = mask & (sequences < 0)
-            sequences[mask] = np.searchsorted(parts[0], batch["start_ns"][mask])
+            sequences[mask] = np.searchsorted(self._ordered[key], batch["start_ns"][mask])
         communicators: Texts = batch.texts("communicator")
         places = [own.index(rank) if rank in (own := self._ranks[name]) else -1 for name in communicators.values]
         ranks = np.where(batch["size"] == world_size, rank, np.array(places)[communicators.codes])
