@@ -7,6 +7,7 @@ from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.collectives.window_hangs import WindowHangs
 from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.neighbours import Neighbours
+from streamprof.analysis.quiet_windows import Quiet, is_empty
 from streamprof.analysis.report import Report
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.columns import Array
@@ -61,6 +62,8 @@ class Windows:
         self._summarised: set[str] = set()
         self._extent: tuple[int, int] | None = None
         self._closed_any = False
+        self._quiet: Quiet | None = None
+        self._quiet_ended = False
 
     def begin_at(self, time_ns: int) -> None:
         self._extend(time_ns, time_ns)
@@ -69,6 +72,7 @@ class Windows:
             self.next_start = earliest // self._length * self._length
 
     def add(self, batch: Batch[Event]) -> None:
+        self._quiet = None
         if span := batch.span():
             # During a hang nothing new starts, and only the states' ends show that time passes.
             self.reached = max(self.reached, int(batch["end_ns"].min()) if batch.type is Communicator else span[0])
@@ -153,6 +157,23 @@ class Windows:
         since = self.next_start or 0
         until = self.next_start = since + self._length
         self._closed_any = True
+        if self._quiet and until <= self._quiet.until and self._quiet_ended == ended and not final:
+            report = self._quiet.report_from(since)
+        else:
+            report = self._analysed(since, until, live, ended, final)
+            self._quiet, self._quiet_ended = self._quiet_from(report), ended
+        report.hangs = self._hangs.at(until)
+        return report
+
+    def _quiet_from(self, report: Report) -> Quiet | None:
+        if self._brief or self._running or not is_empty(report):
+            return None
+        events = (*self._pauses, *self._losses, *self._counted)
+        times = [*(self._extent or ()), *(time for event in events for time in (event.start_ns, event.end_ns))]
+        times += (process.paused_since_ns for process in self._processes.values())
+        return Quiet(report, (held.batch for held in self._waiting), times)
+
+    def _analysed(self, since: int, until: int, live: bool, ended: bool, final: bool) -> Report:
         analysis = _WindowAnalysis((since, until), brief=self._brief, flame_graphs=False, steps=False)
         if self._processes:
             analysis.add(Batch.of(list(self._processes.values())))
@@ -173,9 +194,7 @@ class Windows:
         spans = self._spans_of_work(analysis, final) if self._brief else self._spans_explained(analysis, ended)
         self._untimed, self._late = [], []
         self._waiting = [held for held in self._waiting if held.end >= until - MARGIN_NS]
-        report = analysis.report(spans)
-        report.hangs = self._hangs.at(until)
-        return report
+        return analysis.report(spans)
 
     def _add_pauses_and_losses(self, analysis: Analysis, since: int, until: int, final: bool) -> None:
         """Adds pauses and losses. A loss is counted once, where it ends, and marks every gap that it touches."""

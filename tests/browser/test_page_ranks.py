@@ -1,9 +1,11 @@
 """What the page says of stragglers and hangs."""
 
+import re
+
 from pages import open_tab, showing
 from playwright.async_api import expect
 from simulated_ranks import EPOCH, MS, SECOND, Ranks, inside, outside, pid_of, sample
-from support import write_recording
+from support import shared, write_recording
 
 from streamprof import Range
 
@@ -22,6 +24,12 @@ async def test_it_says_who_waits_for_whom_and_compares_the_same_steps(page, tmp_
             "Rank 1 has the most: 38.5% of the time above the median"
         )
         await expect(page.get_by_role("table", name="Collectives")).to_contain_text("5.00 GB/s")
+
+
+async def test_a_real_job_without_ranges_is_compared_by_its_detected_steps(page):
+    async with showing(page, shared("recordings/ddp.arrows"), view="tab=ranks"):
+        await page.get_by_label("Columns").select_option(label="by detected step")
+        await expect(page.get_by_test_id("worst-rank")).to_contain_text(re.compile(r"Rank 1 has the most: 3\d"))
 
 
 async def test_a_hang_is_named_on_every_tab_and_listed_in_now(page, tmp_path):

@@ -6,7 +6,8 @@ import pytest
 from support import DECODE, FRAME_LOOP, TRAIN, cli, report_on, write_recording
 
 import streamprof
-from streamprof import ApiCall, Gpu, Kernel, Loss, Pause, Process, Range
+from streamprof import ApiCall, Gpu, HostSample, Kernel, Loss, Pause, Process, Range
+from streamprof.analysis.windows import Windows
 
 EPOCH, MS = 10**18, 10**6
 
@@ -60,6 +61,23 @@ async def test_on_real_runs_no_more_is_unknown_than_in_the_report(path, seconds)
         (device,) = window.devices
         assert 0 < device.span_ns == device.busy_ns + device.idle_ns
         assert window.busy_share == device.busy_share == device.busy_ns / device.span_ns
+
+
+@pytest.mark.parametrize("seconds", [0.3, 1])
+async def test_quiet_windows_are_not_analysed_and_have_the_same_figures(tmp_path, monkeypatch, seconds):
+    path = write_recording(
+        tmp_path / "a.arrows",
+        [kernel(0, 10, 0), at(ApiCall, "cudaMalloc", 5000, 12_000, tid=1), kernel(25_000, 31_000, 18_500)],
+        [at(HostSample, "f", 33_000, 38_000, tid=1, samples=3, site="a.py:1", reason="sleep")],
+        [at(Loss, "queue", 43_000, 43_100, count=3), kernel(49_000, 49_010, 49_000, gpu="y")],
+        [at(Pause, "paused", 53_000, 60_000), kernel(75_000, 75_010, 74_000), at(Range, "all", 1000, 89_500, tid=1)],
+    )
+    analysed, analyse = [], Windows._analysed
+    monkeypatch.setattr(Windows, "_analysed", lambda *arguments: analysed.append(1) or analyse(*arguments))
+    quick = await windows_of(path, seconds)
+    assert len(analysed) < 0.6 * len(quick)
+    monkeypatch.setattr(Windows, "_quiet_from", lambda *_: None)
+    assert quick == await windows_of(path, seconds)
 
 
 async def test_a_file_that_is_longer_than_the_lookahead(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ export const MAX_GPUS_PER_FINDING = 3;
 export const MAX_GAPS = 10;
 export const MAX_ERRORS = 100;
 export const OTHER_CAUSES = "(others)";
+export const DETECTED_STEPS = "(detected)";
 export const DOWNLOAD_FORMATS = {".json.gz": "Kineto JSON", ".pftrace": "Perfetto", ".arrows": "Recording", ".parquet": "Parquet", ".pprof": "pprof"};
 
 /** The fields of each question, by its tag. */
@@ -67,7 +68,10 @@ export interface Questions {
   };
   ranks: {
     span?: Span | null;
-    /** The name of the range whose repeats are the columns. If it is empty, they are equal slices of time. */
+    /**
+     * The name of the range whose repeats are the columns, or `DETECTED_STEPS`. If empty, they are slices of
+     * time.
+     */
     step?: string;
   };
   compare: {
@@ -490,6 +494,7 @@ export interface Ranks {
   rows: RankColumns[];
   /** How many steps there are. The columns are the latest of those. */
   step_count: number;
+  has_detected_steps: boolean;
   /** Who waits for whom, in words. */
   waiting: string;
   stragglers: number[];

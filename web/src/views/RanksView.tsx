@@ -2,7 +2,13 @@ import { useLayoutEffect, useState } from "preact/hooks";
 import { prepare } from "../canvas";
 import { count, duration, instant, percent, size } from "../format";
 import { type Latest, useCanvas, useReply } from "../hooks";
-import type { CollectiveRow, RankColumns, Span, Statistics } from "../protocol";
+import {
+  type CollectiveRow,
+  DETECTED_STEPS,
+  type RankColumns,
+  type Span,
+  type Statistics,
+} from "../protocol";
 import type { Session } from "../session";
 import { withOption } from "../state";
 import "../styles/ranks.css";
@@ -174,6 +180,9 @@ function RanksView({
           onChange={(event) => session.update(withOption(session.state, "step", event.currentTarget.value))}
         >
           <option value="">by time</option>
+          {(answer?.has_detected_steps || step === DETECTED_STEPS) && (
+            <option value={DETECTED_STEPS}>by detected step</option>
+          )}
           {steps.map(({ name }) => (
             <option key={name} value={name}>
               by {name.slice(0, 40)}

@@ -20,6 +20,9 @@ from streamprof.net.dashboard.questions import Span, Unanswerable
 from streamprof.net.dashboard.times import even_edges
 from streamprof.timeline.marks import Label
 
+DETECTED_STEPS = "(detected)"
+PAGE_CONSTANTS = {"DETECTED_STEPS": DETECTED_STEPS}
+
 _MAX_STEPS = 120
 _TIME_SLICES = 60
 _MAX_COLLECTIVES = 20
@@ -44,6 +47,7 @@ class Ranks(Struct):
     rows: list[RankColumns]
     step_count: int
     """How many steps there are. The columns are the latest of those."""
+    has_detected_steps: bool
     waiting: str
     """Who waits for whom, in words."""
     stragglers: list[int]
@@ -57,11 +61,14 @@ class RanksQuestion(Question, tag="ranks", frozen=True):
 
     span: Span | None = None
     step: str = ""
-    """The name of the range whose repeats are the columns. If it is empty, they are equal slices of time."""
+    """The name of the range whose repeats are the columns, or `DETECTED_STEPS`. If empty, they are slices of time."""
 
     async def answer(self, client: Client) -> Ranks:
         feed, span, steps = client.feed, client.feed.absolute(self.span), None
-        if self.step:
+        detected = await feed.analyzer.inspect(Analysis.step_edges)
+        if self.step == DETECTED_STEPS:
+            steps = {pid: _within(edges[:-1], edges[1:], *span) for pid, edges in detected.items()}
+        elif self.step:
             steps = await anyio.to_thread.run_sync(_ranges_named, feed, self.step, *span, limiter=feed.slow)
         results, (rows, step_count) = await feed.analyzer.inspect(
             lambda whole: (whole.collectives.results(), _columns(whole, span, steps, feed.origin))
@@ -73,7 +80,13 @@ class RanksQuestion(Question, tag="ranks", frozen=True):
         late = [one.rank for one in results.stragglers.ranks] if results.stragglers else []
         collectives = results.collectives
         return Ranks(
-            rows, step_count, describe_waiting(results), late, collectives[:_MAX_COLLECTIVES], len(collectives)
+            rows,
+            step_count,
+            bool(detected),
+            describe_waiting(results),
+            late,
+            collectives[:_MAX_COLLECTIVES],
+            len(collectives),
         )
 
 
@@ -96,6 +109,11 @@ def _columns(whole: Analysis, span: tuple[int, int], steps: Steps | None, origin
         times = (np.minimum(times, np.diff(own)).tolist() for times in member.covered(own))
         rows.append(RankColumns(rank, member.gpu, member.pid, (own - origin).tolist(), *times))
     return rows, count
+
+
+def _within(starts: Array, ends: Array, since: int, until: int) -> tuple[Array, Array]:
+    inside = (ends > since) & (starts < until)
+    return starts[inside], ends[inside]
 
 
 def _ranges_named(feed: Feed, name: str, start: int, end: int) -> Steps:
