@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from streamprof.analysis.analysis import Analysis
+from streamprof.analysis.collectives.window_hangs import WindowHangs
 from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.neighbours import Neighbours
+from streamprof.analysis.quiet_windows import Quiet, is_empty
 from streamprof.analysis.report import Report
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.columns import Array
-from streamprof.model.events import Event, Loss, Memory, Pause, Pending, Process, Resource, Summary, Trait
+from streamprof.model.events import Communicator, Event, Loss, Memory, Pause, Pending, Process, Resource, Summary, Trait
 
 # A stretch of more empty windows than this is skipped, not reported window by window.
 _MAX_EMPTY = 1000
@@ -53,12 +55,15 @@ class Windows:
         self._processes: dict[tuple[str, int], Process] = {}
         self._running: dict[tuple[int, int], Pending] = {}
         self._neighbours = Neighbours()
+        self._hangs = WindowHangs()
         self._work_spans: dict[str, tuple[int, int]] = {}
         self._pids: dict[str, set[int]] = {}
         self._in_use: set[str] = set()
         self._summarised: set[str] = set()
         self._extent: tuple[int, int] | None = None
         self._closed_any = False
+        self._quiet: Quiet | None = None
+        self._quiet_ended = False
 
     def begin_at(self, time_ns: int) -> None:
         self._extend(time_ns, time_ns)
@@ -67,8 +72,12 @@ class Windows:
             self.next_start = earliest // self._length * self._length
 
     def add(self, batch: Batch[Event]) -> None:
+        self._quiet = None
         if span := batch.span():
-            self.reached = max(self.reached, span[0])
+            # During a hang nothing new starts, and only the states' ends show that time passes.
+            self.reached = max(self.reached, int(batch["end_ns"].min()) if batch.type is Communicator else span[0])
+        if not self._brief:
+            self._hangs.add(batch)
         if batch.type is Process:
             self._processes |= {(p.host, p.pid): p for p in events_of(Process, [batch])}
         elif batch.type is Pending:
@@ -148,6 +157,23 @@ class Windows:
         since = self.next_start or 0
         until = self.next_start = since + self._length
         self._closed_any = True
+        if self._quiet and until <= self._quiet.until and self._quiet_ended == ended and not final:
+            report = self._quiet.report_from(since)
+        else:
+            report = self._analysed(since, until, live, ended, final)
+            self._quiet, self._quiet_ended = self._quiet_from(report), ended
+        report.hangs = self._hangs.at(until)
+        return report
+
+    def _quiet_from(self, report: Report) -> Quiet | None:
+        if self._brief or self._running or not is_empty(report):
+            return None
+        events = (*self._pauses, *self._losses, *self._counted)
+        times = [*(self._extent or ()), *(time for event in events for time in (event.start_ns, event.end_ns))]
+        times += (process.paused_since_ns for process in self._processes.values())
+        return Quiet(report, (held.batch for held in self._waiting), times)
+
+    def _analysed(self, since: int, until: int, live: bool, ended: bool, final: bool) -> Report:
         analysis = _WindowAnalysis((since, until), brief=self._brief, flame_graphs=False, steps=False)
         if self._processes:
             analysis.add(Batch.of(list(self._processes.values())))

@@ -1,7 +1,9 @@
 """Batches: the form in which events travel."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import repeat
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
@@ -119,8 +121,11 @@ class Batch(Generic[E_co]):
         kind = type(events[0])
         columns: dict[str, Any] = {}
         for field in fields_of(kind):
-            rows = [field.cells(getattr(event, field.name)) for event in events]
-            for name, cells in zip(field.column_names, zip(*rows, strict=True), strict=True):
+            values = list(map(attrgetter(field.name), events))
+            if values.count(field.default) == len(values) and field.form != "number":
+                continue
+            by_column = [values] if field.form in ("number", "text") else zip(*map(field.cells, values), strict=True)
+            for name, cells in zip(field.column_names, by_column, strict=True):
                 if columns_of(kind)[name].is_text:
                     table: dict[str, int] = {}
                     columns[name] = Texts(intern(table, cells), list(table))
@@ -242,7 +247,7 @@ class Batch(Generic[E_co]):
         if isinstance(rows, slice):
             count = len(range(self._length)[rows])
         else:
-            count = len(rows := np.arange(self._length)[rows])
+            count = len(rows := _positions(rows, self._length))
         columns = {
             name: Texts(picked(data.codes, rows, count), data.values).compacted()
             if isinstance(data, Texts)
@@ -267,11 +272,14 @@ class Batch(Generic[E_co]):
         return Batch(self.type, self._length, self._columns | columns)
 
     def __iter__(self) -> Iterator[E_co]:
+        return self._events(stacks.decode)
+
+    def _events(self, stack_of: Callable[[str], object]) -> Iterator[E_co]:
         for start in range(0, self._length, _BUILD_ROWS):
             rows = slice(start, start + _BUILD_ROWS)
-            yield from map(self.type, *(self._values(field, rows) for field in fields_of(self.type)))
+            yield from map(self.type, *(self._values(field, rows, stack_of) for field in fields_of(self.type)))
 
-    def _values(self, field: Field, rows: slice) -> Iterable[Any]:
+    def _values(self, field: Field, rows: slice, stack_of: Callable[[str], object]) -> Iterable[Any]:
         if field.form == "dim3":
             return zip(*(_listed(self._columns[name][rows]) for name in field.column_names), strict=True)
         data = self._columns[field.name]
@@ -282,7 +290,7 @@ class Batch(Generic[E_co]):
         if field.type == Stack:
             # Stacks are long and immutable, so the events that have the same one share it.
             codes, used = compact(data.codes[rows], data.values)
-            return map([stacks.decode(text) for text in used].__getitem__, _listed(codes))
+            return map([stack_of(text) for text in used].__getitem__, _listed(codes))
         texts = map(data.values.__getitem__, data.codes[rows].tolist())
         return texts if field.form == "text" else map(msgspec.json.Decoder(field.type).decode, texts)
 
@@ -301,9 +309,27 @@ class Batch(Generic[E_co]):
         )
 
 
+def _positions(rows: Array, length: int) -> Array:
+    """Returns the positions that an index picks. For an array of positions, the cost does not depend on `length`."""
+    if isinstance(rows, np.ndarray) and rows.dtype == np.intp and len(rows) and 0 <= rows.min() <= rows.max() < length:
+        return rows
+    positions: Array = np.arange(length)[rows]
+    return positions
+
+
 def _listed(column: Array) -> Iterable[Any]:
     values: Iterable[Any] = repeat(column.item(0), len(column)) if is_constant(column) else column.tolist()
     return values
+
+
+@lru_cache(maxsize=1024)
+def _encoded_stack(text: str) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(stacks.decode(text)))
+
+
+def for_json(batch: Batch[E]) -> list[E]:
+    """Returns events that are fit only to be encoded as JSON. That is quick, since each stack is encoded only once."""
+    return list(batch._events(_encoded_stack))
 
 
 def events_of(kind: type[E], batches: Iterable[Batch[Event]]) -> Iterator[E]:
@@ -333,3 +359,14 @@ def merge_by_kind(batches: Iterable[Batch[Event]], up_to: int = 1 << 17) -> list
         group.append(batch)
         filling[batch.type] = group, rows + len(batch)
     return [Batch.concat(group) for group in groups]
+
+
+def merged_as_they_come(batches: Iterable[Batch[Event]], rows: int) -> Iterator[Batch[Event]]:
+    """Like `merge_by_kind`, for a stream of any length: it merges whenever this many events have come."""
+    waiting, count = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        if (count := count + len(batch)) >= rows:
+            yield from merge_by_kind(waiting, count)
+            waiting, count = [], 0
+    yield from merge_by_kind(waiting, count)

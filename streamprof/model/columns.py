@@ -98,9 +98,9 @@ def is_constant(column: Array) -> bool:
 
 def squeezed(column: Array) -> Array:
     """Returns the column stored as one value if all its rows are equal, and otherwise unchanged."""
-    if len(column) < 2 or is_constant(column) or column[0] != column[-1] or (column != column[0]).any():
+    if len(column) < 2 or is_constant(column) or (first := column.item(0)) != column.item(-1):
         return column
-    return constant(column[0], column.dtype, len(column))
+    return column if np.count_nonzero(column != first) else constant(first, column.dtype, len(column))
 
 
 def picked(column: Array, rows: Array | slice, count: int) -> Array:
@@ -164,6 +164,14 @@ def distinct_rows(columns: Sequence[Array]) -> tuple[Array, list[tuple[int, ...]
     if len(used) > 1:
         examples[codes] = np.arange(length)
     return codes, list(zip(*(column[examples].tolist() for column in columns), strict=True))
+
+
+def rows_by_code(codes: Array, size: int) -> list[Array]:
+    """For each code below `size`, the positions of the rows that have it, ascending."""
+    if size == 1:
+        return [np.arange(len(codes))]
+    order = np.argsort(codes.astype(np.min_scalar_type(size)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes, minlength=size))[:-1])
 
 
 def _numbered(keys: Array) -> tuple[Array, int]:

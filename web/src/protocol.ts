@@ -6,7 +6,8 @@ export const MAX_GPUS_PER_FINDING = 3;
 export const MAX_GAPS = 10;
 export const MAX_ERRORS = 100;
 export const OTHER_CAUSES = "(others)";
-export const DOWNLOAD_FORMATS = {".html": "HTML report", ".json.gz": "Kineto JSON", ".pftrace": "Perfetto", ".arrows": "Recording", ".parquet": "Parquet", ".pprof": "pprof"};
+export const DETECTED_STEPS = "(detected)";
+export const DOWNLOAD_FORMATS = {".json.gz": "Kineto JSON", ".pftrace": "Perfetto", ".arrows": "Recording", ".parquet": "Parquet", ".pprof": "pprof"};
 
 /** The fields of each question, by its tag. */
 export interface Questions {
@@ -48,10 +49,6 @@ export interface Questions {
     /** A filter and sort for `table`, whose result is sent as `listed`. */
     listing?: Listing | null;
   };
-  steps: {
-    /** The selection. By default it is the whole run. */
-    span?: Span | null;
-  };
   lines: {
     by?: Grouping;
     /** The selection. By default it is the whole run. */
@@ -71,7 +68,10 @@ export interface Questions {
   };
   ranks: {
     span?: Span | null;
-    /** The name of the range whose repeats are the columns. If it is empty, they are equal slices of time. */
+    /**
+     * The name of the range whose repeats are the columns, or `DETECTED_STEPS`. If empty, they are slices of
+     * time.
+     */
     step?: string;
   };
   compare: {
@@ -131,7 +131,6 @@ export interface Answers {
   timeline: Timeline | null;
   figures: Statistics;
   selected: Statistics;
-  steps: StepChart;
   lines: OriginTable;
   flames: FlameGraph;
   ranks: Ranks;
@@ -173,18 +172,6 @@ export interface BlindSpots {
 }
 
 /**
- * A step's time. `stages` and `classes` each add up to `busy_ns`, and `idle` to the rest. The largest is
- * first.
- */
-export interface Budget {
-  total_ns: number;
-  busy_ns: number;
-  stages: Record<string, number>;
-  classes: Record<string, number>;
-  idle: Record<string, number>;
-}
-
-/**
  * Why a GPU was idle. `cause` is "call" or "range" if the host had not launched yet and was inside the one
  * that `name` gives, and "host" if it was in its own code. It is "queued" if the work had been launched, and
  * was waiting. It is "lost" where events were lost, and "unknown" if the launch was not seen.
@@ -215,13 +202,24 @@ export interface ChangeRow extends Change {
   short: string;
 }
 
-export interface ChangeTable {
-  title: string;
-  rows: ChangeRow[];
-  /** How many rows it has, including those that are not in the file. */
-  names: number;
-  /** Whether it compares totals that are scaled to the same work, and not means. */
-  scaled: boolean;
+/** The collectives of one operation and size on one communicator. Counts and times are summed over ranks. */
+export interface CollectiveRow {
+  name: string;
+  /** It is empty for those that are known only by their kernels' names. */
+  communicator: string;
+  library: string;
+  /** How many ranks the communicator has, or -1 if that is not known. */
+  size: number;
+  /** The size of each one, or 0 if that is not known. */
+  bytes: number;
+  count: number;
+  /** How many of `count` were found on another rank too. */
+  matched: number;
+  total_ns: number;
+  waiting_ns: number;
+  transfer_ns: number;
+  algorithm_bytes_per_second: number;
+  bus_bytes_per_second: number;
 }
 
 export interface Comparison {
@@ -231,6 +229,18 @@ export interface Comparison {
   /** How many rows match the filter, including those that are not sent. */
   names: number;
   notes: string[];
+}
+
+/** A rank that a hang is waiting for. */
+export interface Culprit {
+  rank: number;
+  pid: number;
+  host: string;
+  /** One of "dead", "mismatch", "silent", "absent", "busy" or "blocked". */
+  state: string;
+  /** The line that it is at or, for "mismatch" and "blocked", that of the call that it is in. */
+  site: string;
+  text: string;
 }
 
 export interface Details extends Place {
@@ -301,11 +311,6 @@ export interface Finding {
   share: number;
 }
 
-export interface FindingRow extends Finding {
-  /** Its `sites`, without their folders. */
-  shorts: string[];
-}
-
 export interface FlameGraph {
   /**
    * Each is followed by those under it. The first ones are the path from the root to the bar that is zoomed
@@ -320,20 +325,6 @@ export interface FlameGraph {
   matching_ns: number | null;
 }
 
-/** The fields of a report that the page gets as they are, except that times count from the origin. */
-export interface FromReport {
-  start_ns: number;
-  end_ns: number;
-  counts: Record<string, number>;
-  lost: number;
-  coverage: number;
-  devices: Device[];
-  errors: ErrorRow[];
-  notes: string[];
-  verdict: string[];
-  steps: Steps | null;
-}
-
 /** An idle gap, with the cause of most of it. */
 export interface Gap {
   start_ns: number;
@@ -343,6 +334,27 @@ export interface Gap {
 }
 
 export type Grouping = "operator" | "site" | "stage";
+
+/** A collective that some ranks have been in for a second or more. */
+export interface Hang {
+  communicator: string;
+  name: string;
+  sequence: number;
+  bytes: number;
+  /** The first culprit's state, or "stuck" if there is none. */
+  reason: string;
+  start_ns: number;
+  duration_ns: number;
+  /** The line that called it. */
+  site: string;
+  waiting: number[];
+  /** The ranks that it is waiting for. */
+  absent: number[];
+  /** What is known of the first of those. */
+  culprits: Culprit[];
+  /** All of that in words. */
+  text: string;
+}
 
 /**
  * A name in the timeline. Long names are cut, so the server says whether the whole name matches the search.
@@ -464,21 +476,31 @@ export interface Process {
   clock_offset_ns: number;
 }
 
-/** One rank's nanoseconds of each class of GPU time, for each column between two of `edges`. */
-export interface RankRow {
+/**
+ * One rank's nanoseconds of each kind, for each column between two of `edges`. `compute` and `comm` may
+ * overlap.
+ */
+export interface RankColumns {
   rank: number;
   gpu: string;
   pid: number;
   edges: number[];
+  busy: number[];
   compute: number[];
   comm: number[];
-  copy: number[];
 }
 
 export interface Ranks {
-  rows: RankRow[];
-  /** How many steps every rank has finished. The columns are the latest of those. */
+  rows: RankColumns[];
+  /** How many steps there are. The columns are the latest of those. */
   step_count: number;
+  has_detected_steps: boolean;
+  /** Who waits for whom, in words. */
+  waiting: string;
+  stragglers: number[];
+  /** The first of `collective_count`. */
+  collectives: CollectiveRow[];
+  collective_count: number;
 }
 
 export interface Reason {
@@ -512,38 +534,6 @@ export interface Row extends Timing {
   kernels?: number;
 }
 
-export interface SavedDiff {
-  before: Side;
-  after: Side;
-  kernel_total: Change;
-  notes: string[];
-  tables: ChangeTable[];
-}
-
-export interface SavedRun {
-  title: string;
-  is_selection: boolean;
-  /** Those that are in the timelines. */
-  processes: Process[];
-  statistics: Statistics;
-  steps: StepChart;
-  /** The table for each grouping. */
-  lines: Record<string, OriginTable>;
-  /** For each measure, the graph with framework frames folded, and the one without. */
-  flames: Record<string, [FlameGraph, FlameGraph]>;
-  timelines: SavedTimeline[];
-}
-
-export interface SavedTimeline {
-  title: string;
-  /** The number of its step. The whole run has none. */
-  step: number | null;
-  /** That of the step or the run. The timeline may reach further. */
-  span: [number, number];
-  ns_per_mark: number;
-  timeline: Timeline;
-}
-
 /** A kernel's launches with one grid and block. */
 export interface Shape extends Timing {
   grid: [number, number, number];
@@ -552,23 +542,6 @@ export interface Shape extends Timing {
    * The share of a multiprocessor's warps that such blocks can fill. It is None on a GPU that is not known.
    */
   occupancy: number | null;
-}
-
-/** One of the two runs. */
-export interface Side {
-  verdict: string[];
-  /** That of the steady state, if there is a `step`, and otherwise of the whole run. */
-  busy_share: number;
-  step: Budget | null;
-}
-
-/** A steady step that took much longer than the usual one. */
-export interface SlowStep {
-  number: number;
-  start_ns: number;
-  budget: Budget;
-  /** What it has that the usual step lacks, in words. */
-  difference: string;
 }
 
 export interface Snapshot {
@@ -599,11 +572,19 @@ export interface Stacks {
 }
 
 /** A `Report`, in which each table has only its rows with the most time. */
-export interface Statistics extends FromReport {
-  findings: FindingRow[];
-  /** If it is there, the next three fields describe it. A selection has none: they describe all of that. */
-  steady: SteadySpan | null;
-  top_kernels: TopKernel[];
+export interface Statistics {
+  start_ns: number;
+  end_ns: number;
+  counts: Record<string, number>;
+  total_ns: Record<string, number>;
+  lost: number;
+  untimed: number;
+  late: number;
+  coverage: number;
+  devices: Device[];
+  findings: Finding[];
+  errors: ErrorRow[];
+  notes: string[];
   /** The lines with the most idle time, over all GPUs. */
   idle_lines: OriginRow[];
   /** The line with the most GPU time. */
@@ -649,63 +630,7 @@ export interface Status {
   /** The oldest of `pending_count`. */
   pending: Pending[];
   pending_count: number;
-}
-
-/** The run without its start-up and teardown. */
-export interface SteadySpan {
-  start_ns: number;
-  end_ns: number;
-  busy_share: number;
-  startup_ns: number;
-  teardown_ns: number;
-}
-
-/** A step, a run of steps, or the time between two steps. */
-export interface StepBar {
-  start_ns: number;
-  end_ns: number;
-  /** How many steps came before it. */
-  number: number;
-  steps: number;
-  /** One of "steady", "warm_up", "other_phase" and "partly_traced". */
-  phase: string;
-  /** That of its mean step. */
-  budget: Budget;
-  /** If its steps are slow, what they have that the usual step lacks. */
-  difference: string;
-}
-
-export interface StepChart {
-  bars: StepBar[];
-  /** The budget of the mean steady step among the bars. */
-  mean: Budget | null;
-  steady_count: number;
-  /** That of the process whose steps these are, or -1. */
-  rank: number;
-  /** Whether the bars are the selection's. One that holds fewer than two gets those of the whole run. */
-  selected: boolean;
-  /** Whether the steps were found in the selection alone, and so are numbered from its start. */
-  renumbered: boolean;
-}
-
-/** The steps of one process. All but `count` are of the steady ones. */
-export interface Steps {
-  count: number;
-  steady_count: number;
-  mean_ns: number;
-  p50_ns: number;
-  p99_ns: number;
-  max_ns: number;
-  /** The name of the ranges that mark the steps. It is empty if they were found from the launches. */
-  range: string;
-  pid: number;
-  rank: number;
-  gpu: string;
-  /** The time between steady steps that went to other work, such as evaluation. */
-  other_phases_ns: number;
-  /** That of the mean step. */
-  budget: Budget;
-  slowest: SlowStep[];
+  hangs: Hang[];
 }
 
 /** The sort of event that a link leads to. */
@@ -765,12 +690,6 @@ export interface Timing {
   max_ns: number;
   /** When the longest began. */
   max_at_ns: number;
-}
-
-export interface TopKernel {
-  short: string;
-  count: number;
-  share: number;
 }
 
 /** A counter. For each pixel in which it changes, it has the time, the highest value and the last value. */

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "attribution/executables.h"
+#include "attribution/graph_contents.h"
 #include "attribution/graph_nodes.h"
 #include "attribution/identity.h"
 #include "attribution/launches.h"
@@ -12,6 +14,7 @@
 #include "attribution/ranges.h"
 #include "attribution/stack_table.h"
 #include "attribution/threads.h"
+#include "collectives/tracker.h"
 #include "cupti/activity.h"
 #include "cupti/api_calls.h"
 #include "cupti/buffers.h"
@@ -22,6 +25,7 @@
 #include "cupti/memory.h"
 #include "cupti/read_ahead.h"
 #include "cupti/resources.h"
+#include "cupti/whole_graphs.h"
 #include "lifecycle/gate.h"
 #include "lifecycle/other_tools.h"
 #include "lifecycle/process.h"
@@ -57,6 +61,7 @@ struct Collector {
   Driver driver;
   CuptiLibrary library;
   CallTable calls;
+  WholeGraphs whole_graphs;
   alignas(64) ApiCallTracker api_calls;
   alignas(64) Activity activity;
   ReadAhead read_ahead;
@@ -74,6 +79,9 @@ struct Collector {
   alignas(64) StackTable stacks;
   alignas(64) OriginTracker origins;
   alignas(64) GraphNodes graph_nodes;
+  alignas(64) Executables executables;
+  alignas(64) GraphContentsTable graph_contents;
+  alignas(64) CollectiveTracker collectives;
   Identity identity;
 
   // Transport
