@@ -1,6 +1,5 @@
 """The report that users get: the analysis's results, with the ways to show them."""
 
-import html
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 class Report(Results):
     """The figures of a run, or of a window of it. `report --json` prints the same fields.
 
-    `print(report)` shows it as `streamprof report` does, as do rich and notebooks.
+    `print(report)` shows it as `streamprof report` does, as does rich. A notebook shows a short form as HTML.
     """
 
     def to_dict(self) -> dict[str, Any]:
@@ -34,4 +33,6 @@ class Report(Results):
         return as_plain_text(self)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        from streamprof.analysis.notebook import as_html
+
+        return as_html(self)

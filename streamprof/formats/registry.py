@@ -81,7 +81,7 @@ FORMATS = (
     Format(".sqlite", reader="streamprof.formats.nsight.reader:NsightReader", signature=b"SQLite format 3\x00"),
     NSIGHT_REPORT,
     Format(".pprof", writer="streamprof.subscribers.pprof_writer:PprofWriter", menu=(5, "pprof")),
-    Format(".html", writer="streamprof.net.dashboard.html_writer:HtmlWriter", menu=(0, "HTML report")),
+    Format(".html", writer="streamprof.net.dashboard.html_writer:HtmlWriter", menu=(6, "HTML report")),
 )
 
 READ_EXTENSIONS = tuple(format.extension for format in FORMATS if format.reader and format.in_folders)

@@ -95,7 +95,7 @@ function FindingsView({ session, statistics }: { session: Session; statistics: S
     <div class="columns">
       <div>
         <section class="verdict" aria-label="Verdict">
-          <Verdict sentences={statistics.verdict} />
+          {!statistics.partial && <Verdict sentences={statistics.verdict} />}
         </section>
         <section aria-label="Findings">
           {findings.length > 0 && <h3>Findings</h3>}
