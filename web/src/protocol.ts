@@ -7,7 +7,7 @@ export const MAX_GAPS = 10;
 export const MAX_ERRORS = 100;
 export const OTHER_CAUSES = "(others)";
 export const DETECTED_STEPS = "(detected)";
-export const DOWNLOAD_FORMATS = {".json.gz": "Kineto JSON", ".pftrace": "Perfetto", ".arrows": "Recording", ".parquet": "Parquet", ".pprof": "pprof"};
+export const DOWNLOAD_FORMATS = {".json.gz": "Kineto JSON", ".pftrace": "Perfetto", ".arrows": "Recording", ".parquet": "Parquet", ".pprof": "pprof", ".html": "HTML report"};
 
 /** The fields of each question, by its tag. */
 export interface Questions {
@@ -48,6 +48,10 @@ export interface Questions {
     table?: TableName;
     /** A filter and sort for `table`, whose result is sent as `listed`. */
     listing?: Listing | null;
+  };
+  steps: {
+    /** The selection. By default it is the whole run. */
+    span?: Span | null;
   };
   lines: {
     by?: Grouping;
@@ -131,6 +135,7 @@ export interface Answers {
   timeline: Timeline | null;
   figures: Statistics;
   selected: Statistics;
+  steps: StepChart;
   lines: OriginTable;
   flames: FlameGraph;
   ranks: Ranks;
@@ -172,6 +177,18 @@ export interface BlindSpots {
 }
 
 /**
+ * A step's time. `stages` and `classes` each add up to `busy_ns`, and `idle` to the rest. The largest is
+ * first.
+ */
+export interface Budget {
+  total_ns: number;
+  busy_ns: number;
+  stages: Record<string, number>;
+  classes: Record<string, number>;
+  idle: Record<string, number>;
+}
+
+/**
  * Why a GPU was idle. `cause` is "call" or "range" if the host had not launched yet and was inside the one
  * that `name` gives, and "host" if it was in its own code. It is "queued" if the work had been launched, and
  * was waiting. It is "lost" where events were lost, and "unknown" if the launch was not seen.
@@ -200,6 +217,15 @@ export interface Change {
 
 export interface ChangeRow extends Change {
   short: string;
+}
+
+export interface ChangeTable {
+  title: string;
+  rows: ChangeRow[];
+  /** How many rows it has, including those that are not in the file. */
+  names: number;
+  /** Whether it compares totals that are scaled to the same work, and not means. */
+  scaled: boolean;
 }
 
 /** The collectives of one operation and size on one communicator. Counts and times are summed over ranks. */
@@ -311,6 +337,11 @@ export interface Finding {
   share: number;
 }
 
+export interface FindingRow extends Finding {
+  /** Its `sites`, without their folders. */
+  shorts: string[];
+}
+
 export interface FlameGraph {
   /**
    * Each is followed by those under it. The first ones are the path from the root to the bar that is zoomed
@@ -323,6 +354,20 @@ export interface FlameGraph {
   whole_ns: number;
   /** The time in the whole graph under frames that match the search, if there is one. */
   matching_ns: number | null;
+}
+
+/** The fields of a report that the page gets as they are, except that times count from the origin. */
+export interface FromReport {
+  start_ns: number;
+  end_ns: number;
+  counts: Record<string, number>;
+  lost: number;
+  coverage: number;
+  devices: Device[];
+  errors: ErrorRow[];
+  notes: string[];
+  verdict: string[];
+  steps: Steps | null;
 }
 
 /** An idle gap, with the cause of most of it. */
@@ -534,6 +579,38 @@ export interface Row extends Timing {
   kernels?: number;
 }
 
+export interface SavedDiff {
+  before: Side;
+  after: Side;
+  kernel_total: Change;
+  notes: string[];
+  tables: ChangeTable[];
+}
+
+export interface SavedRun {
+  title: string;
+  is_selection: boolean;
+  /** Those that are in the timelines. */
+  processes: Process[];
+  statistics: Statistics;
+  steps: StepChart;
+  /** The table for each grouping. */
+  lines: Record<string, OriginTable>;
+  /** For each measure, the graph with framework frames folded, and the one without. */
+  flames: Record<string, [FlameGraph, FlameGraph]>;
+  timelines: SavedTimeline[];
+}
+
+export interface SavedTimeline {
+  title: string;
+  /** The number of its step. The whole run has none. */
+  step: number | null;
+  /** That of the step or the run. The timeline may reach further. */
+  span: [number, number];
+  ns_per_mark: number;
+  timeline: Timeline;
+}
+
 /** A kernel's launches with one grid and block. */
 export interface Shape extends Timing {
   grid: [number, number, number];
@@ -542,6 +619,23 @@ export interface Shape extends Timing {
    * The share of a multiprocessor's warps that such blocks can fill. It is None on a GPU that is not known.
    */
   occupancy: number | null;
+}
+
+/** One of the two runs. */
+export interface Side {
+  verdict: string[];
+  /** That of the steady state, if there is a `step`, and otherwise of the whole run. */
+  busy_share: number;
+  step: Budget | null;
+}
+
+/** A steady step that took much longer than the usual one. */
+export interface SlowStep {
+  number: number;
+  start_ns: number;
+  budget: Budget;
+  /** What it has that the usual step lacks, in words. */
+  difference: string;
 }
 
 export interface Snapshot {
@@ -572,19 +666,11 @@ export interface Stacks {
 }
 
 /** A `Report`, in which each table has only its rows with the most time. */
-export interface Statistics {
-  start_ns: number;
-  end_ns: number;
-  counts: Record<string, number>;
-  total_ns: Record<string, number>;
-  lost: number;
-  untimed: number;
-  late: number;
-  coverage: number;
-  devices: Device[];
-  findings: Finding[];
-  errors: ErrorRow[];
-  notes: string[];
+export interface Statistics extends FromReport {
+  findings: FindingRow[];
+  /** If it is there, the next three fields describe it. A selection has none: they describe all of that. */
+  steady: SteadySpan | null;
+  top_kernels: TopKernel[];
   /** The lines with the most idle time, over all GPUs. */
   idle_lines: OriginRow[];
   /** The line with the most GPU time. */
@@ -631,6 +717,63 @@ export interface Status {
   pending: Pending[];
   pending_count: number;
   hangs: Hang[];
+}
+
+/** The run without its start-up and teardown. */
+export interface SteadySpan {
+  start_ns: number;
+  end_ns: number;
+  busy_share: number;
+  startup_ns: number;
+  teardown_ns: number;
+}
+
+/** A step, a run of steps, or the time between two steps. */
+export interface StepBar {
+  start_ns: number;
+  end_ns: number;
+  /** How many steps came before it. */
+  number: number;
+  steps: number;
+  /** One of "steady", "warm_up", "other_phase" and "partly_traced". */
+  phase: string;
+  /** That of its mean step. */
+  budget: Budget;
+  /** If its steps are slow, what they have that the usual step lacks. */
+  difference: string;
+}
+
+export interface StepChart {
+  bars: StepBar[];
+  /** The budget of the mean steady step among the bars. */
+  mean: Budget | null;
+  steady_count: number;
+  /** That of the process whose steps these are, or -1. */
+  rank: number;
+  /** Whether the bars are the selection's. One that holds fewer than two gets those of the whole run. */
+  selected: boolean;
+  /** Whether the steps were found in the selection alone, and so are numbered from its start. */
+  renumbered: boolean;
+}
+
+/** The steps of one process. All but `count` are of the steady ones. */
+export interface Steps {
+  count: number;
+  steady_count: number;
+  mean_ns: number;
+  p50_ns: number;
+  p99_ns: number;
+  max_ns: number;
+  /** The name of the ranges that mark the steps. It is empty if they were found from the launches. */
+  range: string;
+  pid: number;
+  rank: number;
+  gpu: string;
+  /** The time between steady steps that went to other work, such as evaluation. */
+  other_phases_ns: number;
+  /** That of the mean step. */
+  budget: Budget;
+  slowest: SlowStep[];
 }
 
 /** The sort of event that a link leads to. */
@@ -690,6 +833,12 @@ export interface Timing {
   max_ns: number;
   /** When the longest began. */
   max_at_ns: number;
+}
+
+export interface TopKernel {
+  short: string;
+  count: number;
+  share: number;
 }
 
 /** A counter. For each pixel in which it changes, it has the time, the highest value and the last value. */

@@ -1,5 +1,6 @@
 """The comparison of two runs as one HTML file."""
 
+import os
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct, structs
@@ -8,6 +9,8 @@ from streamprof.analysis.diff import Change, Diff
 from streamprof.analysis.names import short_names, short_sites
 from streamprof.analysis.report import Report
 from streamprof.analysis.results import Budget
+from streamprof.formats.destination import already_exists
+from streamprof.model.errors import RecordingError
 from streamprof.net.dashboard.html_file import first_rows, html_file
 from streamprof.net.dashboard.views.compare import ChangeRow
 
@@ -38,8 +41,25 @@ class SavedDiff(Struct):
     tables: list[ChangeTable]
 
 
-def diff_as_html(before: Report, after: Report, diff: Diff) -> bytes:
-    """Returns the file for two reports and their difference."""
+def check_path(path: str, *, overwrite: bool) -> None:
+    """Raises `RecordingError` if a comparison must not be written there. Call it before reading the runs."""
+    if not path.lower().endswith(".html"):
+        raise RecordingError(f"cannot write a comparison to {path}: the name must end in .html")
+    if os.path.lexists(path) and not overwrite:
+        raise already_exists(path)
+
+
+def write_diff(path: str, before: Report, after: Report, diff: Diff, *, overwrite: bool) -> None:
+    """Raises `RecordingError` if the file cannot be written."""
+    page = _as_html(before, after, diff)
+    try:
+        with open(path, "wb" if overwrite else "xb") as file:
+            file.write(page)
+    except OSError as error:
+        raise RecordingError(f"cannot write a comparison to {path}: {error.strerror or error}") from error
+
+
+def _as_html(before: Report, after: Report, diff: Diff) -> bytes:
     tables: list[tuple[str, list[Change], Callable[[Sequence[str]], Sequence[str]], bool]] = [
         ("Kernels", diff.kernels, short_names, False),
         ("Lines' idle time", diff.site_idle, short_sites, True),
