@@ -25,7 +25,19 @@ from streamprof.analysis.units import describe_coverage
 from streamprof.analysis.verdict import verdict
 from streamprof.model.batch import Batch, events_of, without_entries
 from streamprof.model.columns import Array
-from streamprof.model.events import Event, HostSample, Kernel, Loss, Memory, Pause, Process, Sample, Summary, Trait
+from streamprof.model.events import (
+    Event,
+    HostSample,
+    Kernel,
+    Loss,
+    Memory,
+    Pause,
+    Process,
+    Sample,
+    Step,
+    Summary,
+    Trait,
+)
 
 _KINDS_ALWAYS_LISTED = ("kernel", "memcpy", "memset", "api")
 
@@ -78,6 +90,8 @@ class Analysis:
         """For a live source, the present time. Pauses that have not ended are taken to last until then."""
 
     def add(self, batch: Batch[Event]) -> None:
+        if batch.type is Step:  # An export has them, but they are found again, and are no event of the job's.
+            return None
         self._use = None
         self.collectives.add(batch)
         if batch.type is Process:
@@ -127,7 +141,7 @@ class Analysis:
         gap_statistics = {gpu: use.gaps[code] for gpu, code in self._time.backlog.gpus.items()}
         late = self._late + self._time.late
         devices = self.devices.rows(self.devices.spans() if spans is None else spans, gap_statistics)
-        span = self.span or self._extent or (0, 0)
+        span = self._reported_span()
         # For a GPU that sends only summaries, the paused time comes from those.
         coverage = min(
             [
@@ -186,6 +200,9 @@ class Analysis:
     def step_edges(self) -> dict[int, Array]:
         """Returns for each process the start of its latest few hundred steps, and the end of each."""
         return self._time_use().run.edges
+
+    def _reported_span(self) -> tuple[int, int]:
+        return self.span or self._extent or (0, 0)
 
     def _time_use(self) -> TimeUse:
         self._use = self._use or self._time.results()

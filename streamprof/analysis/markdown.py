@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from streamprof.analysis.collectives.text import collective_table, hang_lines, rank_table
 from streamprof.analysis.name_table import NameTable
 from streamprof.analysis.names import printable
 from streamprof.analysis.report_tables import operator_table, site_table, steady_kernel_table
@@ -34,6 +35,7 @@ Block = Heading | Paragraph | Items | NameTable
 
 def blocks(report: Results, rows: int = _MAX_ROWS) -> Iterator[Block]:
     """Yields the verdict, the findings, the step's budget and the top tables. All their text is plain."""
+    yield from map(Paragraph, hang_lines(report.hangs, 1))
     yield Paragraph(" ".join(report.verdict))
     if report.notes:
         more = len(report.notes) - _MAX_NOTES
@@ -59,7 +61,8 @@ def blocks(report: Results, rows: int = _MAX_ROWS) -> Iterator[Block]:
         yield Items([("", line) for line in lines])
     rows = min(rows, _MAX_ROWS)
     tables = site_table(report, rows, steady=True), steady_kernel_table(report, rows), operator_table(report, rows)
-    yield from (table for table in tables if table.rows)
+    communication = rank_table(report.ranks, rows), collective_table(report.collectives, rows)
+    yield from (table for table in communication + tables if table.rows)
 
 
 def as_markdown(report: Results, rows: int = _MAX_ROWS) -> str:

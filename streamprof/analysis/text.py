@@ -8,6 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from streamprof.analysis.collectives.text import collective_table, hang_lines, rank_table
 from streamprof.analysis.lines import describe_reason, line_names, most_idle, usual_sites, usual_time_ns
 from streamprof.analysis.names import fit, printable
 from streamprof.analysis.report_tables import (
@@ -99,7 +100,7 @@ def _indented(line: str) -> RenderableType:
 
 
 def render_report(report: Results, rows: int = 10) -> RenderableType:
-    parts: list[RenderableType] = [Text(note, "bold red") for note in report.notes]
+    parts: list[RenderableType] = [Text(note, "bold red") for note in (*hang_lines(report.hangs), *report.notes)]
     parts += (Text(printable(line), "bold") for line in report.verdict)
     for finding in report.findings:
         parts += _finding(finding, report)
@@ -114,6 +115,8 @@ def render_report(report: Results, rows: int = 10) -> RenderableType:
         whole_run += _device(device, 5 if len(report.devices) <= 8 else 0)
     return Group(
         *parts,
+        rank_table(report.ranks, rows),
+        collective_table(report.collectives, rows),
         site_table(report, rows, steady=True),
         steady_kernel_table(report, rows),
         *whole_run,
@@ -145,6 +148,7 @@ def render_window(window: Results, origin_ns: int, height: int) -> RenderableTyp
 
 def brief(report: Results) -> Iterator[str]:
     """The few lines that `run` ends with."""
+    yield from hang_lines(report.hangs, 1)
     if report.coverage < 1:
         yield describe_coverage(report.coverage)
     if report.steady:

@@ -14,7 +14,7 @@ from streamprof.analysis.tables import has_failed
 from streamprof.analysis.units import duration, parse_duration
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.errors import SettingsError
-from streamprof.model.events import ApiCall, Collective, Communicator, Event, Pending, Process, Range
+from streamprof.model.events import ApiCall, Collective, Communicator, Event, Pending, Process, Range, Step
 from streamprof.model.filters import Filter
 
 OnePredicate = str | Filter | Callable[[Any], object]
@@ -38,6 +38,14 @@ def rules_for(predicate: Predicate) -> list[Rule]:
     return [rule for one in predicate for rule in rules_for(one)]
 
 
+def needs_steps(predicate: Predicate) -> bool:
+    if isinstance(predicate, str):
+        return predicate.startswith("step>")
+    if isinstance(predicate, Filter):
+        return predicate.names_steps
+    return not callable(predicate) and any(map(needs_steps, predicate))
+
+
 def _parse(text: str) -> Rule:
     if text == "error":
         return _errors
@@ -47,12 +55,13 @@ def _parse(text: str) -> Rule:
         return _stalls(parse_duration("a stall's limit", found[1]) if found[1] else _DEFAULT_STALL_NS)
     if found := re.fullmatch(r"hang(?:>(.+))?", text):
         return _hangs(parse_duration("a hang's limit", found[1]) if found[1] else HANG_NS)
-    if found := re.fullmatch(r"range:(.+)>(\d{1,9}(?:\.\d+)?)x", text):
-        return _slower_than_usual(found[1], float(found[2]))
-    if found := re.fullmatch(r"range:(.+)>(.+)", text):
-        return _slower_than(found[1], parse_duration("a range's limit", found[2]))
+    if found := re.fullmatch(r"(?:range:(.+)|step)>(.+)", text):
+        if factor := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)x", found[2]):
+            return _slower_than_usual(found[1], float(factor[1]))
+        return _slower_than(found[1], parse_duration(f"a {'range' if found[1] else 'step'}'s limit", found[2]))
     raise SettingsError(
-        f"{text!r} is no rule. The rules are range:NAME>200ms, range:NAME>3x, error, stall>10s, hang and crash."
+        f"{text!r} is no rule. The rules are step>3x, step>200ms, range:NAME>3x, range:NAME>200ms, error, "
+        "stall>10s, hang and crash."
     )
 
 
@@ -103,22 +112,25 @@ def _hangs(limit_ns: int) -> Rule:
     return rule
 
 
-def _named(batch: Batch[Event], name: str) -> Batch[Event] | None:
+def _named(batch: Batch[Event], name: str | None) -> Batch[Event] | None:
+    """Returns the closed ranges with a name or, for None, the steps."""
+    if name is None:
+        return batch if batch.type is Step else None
     if batch.type is not Range:
         return None
     return batch.select(batch.texts("name").test(lambda own: range_group(own) == name) & batch["closed"])
 
 
-def _slower_than(name: str, limit_ns: int) -> Rule:
+def _slower_than(name: str | None, limit_ns: int) -> Rule:
     def rule(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
         if ranges := _named(batch, name):
             for slow in ranges.select(ranges.duration_ns > limit_ns):
-                yield slow, f"{name} took {duration(slow.duration_ns)}"
+                yield slow, f"{name or 'a step'} took {duration(slow.duration_ns)}"
 
     return rule
 
 
-def _slower_than_usual(name: str, factor: float) -> Rule:
+def _slower_than_usual(name: str | None, factor: float) -> Rule:
     recent: deque[int] = deque(maxlen=_MAX_RECENT)
 
     def rule(batch: Batch[Event]) -> Iterator[tuple[Event, str]]:
@@ -128,6 +140,9 @@ def _slower_than_usual(name: str, factor: float) -> Rule:
             recent.extend(ranges.duration_ns.tolist())
             usual = float(np.median(recent))
             for slow in ranges.select(eligible & (ranges.duration_ns > factor * usual)):
-                yield slow, f"{name} took {duration(slow.duration_ns)}, against a median of {duration(usual)}"
+                yield (
+                    slow,
+                    f"{name or 'a step'} took {duration(slow.duration_ns)}, against a median of {duration(usual)}",
+                )
 
     return rule

@@ -4,6 +4,8 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, TypeVar, Unpack, overload
 
+from streamprof.analysis.analysis import Analysis
+from streamprof.analysis.part import PartAnalysis
 from streamprof.analysis.report import Report
 from streamprof.analysis.triggers import Predicate
 from streamprof.api.lifecycle import Lifecycle
@@ -11,7 +13,7 @@ from streamprof.collector.inprocess import ThisProcess
 from streamprof.formats.sources import FileSource
 from streamprof.hub.mailbox import DEFAULT_CAPACITY, Overflow
 from streamprof.hub.store import DEFAULT_HISTORY_BYTES, MIN_HISTORY_BYTES
-from streamprof.hub.subscription import Subscription
+from streamprof.hub.subscription import Inbox, Subscription
 from streamprof.model.batch import Batch
 from streamprof.model.errors import RecordingError, ServeError, SubscriberError
 from streamprof.model.events import Event, Process, Trait, kinds_with
@@ -24,6 +26,7 @@ from streamprof.subscribers.exporter import Exporter
 from streamprof.subscribers.handler import Handler
 from streamprof.subscribers.keeper import StoreKeeper
 from streamprof.subscribers.recorder import Recorder
+from streamprof.subscribers.steps import WithSteps
 from streamprof.subscribers.trigger import Trigger
 from streamprof.subscribers.windows import WindowStream
 
@@ -111,8 +114,7 @@ class Profiler(Lifecycle):
             ValueError: If a kind, `buffer` or `overflow` is not valid.
             TypeError: If a condition is unknown, or has the wrong type.
         """
-        mailbox = self._hub.subscribe(Filter(*kinds, **conditions), buffer, overflow)
-        return Subscription(mailbox, iter)
+        return Subscription(self._subscribe(Filter(*kinds, **conditions), buffer, overflow), iter)
 
     def batches(
         self,
@@ -122,8 +124,14 @@ class Profiler(Lifecycle):
         **conditions: Unpack[Conditions],
     ) -> Subscription[Batch[Event]]:
         """Subscribes like `events`, but returns an iterator over batches, each of one kind, in numpy columns."""
-        mailbox = self._hub.subscribe(Filter(*kinds, **conditions), buffer, overflow)
-        return Subscription(mailbox, lambda batch: iter([batch]))
+        return Subscription(
+            self._subscribe(Filter(*kinds, **conditions), buffer, overflow), lambda batch: iter([batch])
+        )
+
+    def _subscribe(self, filter: Filter, buffer: int, overflow: Overflow) -> Inbox:
+        if filter.names_steps:
+            return WithSteps(self._hub.subscribe(Filter(), buffer, overflow), filter, live=not self._is_file)
+        return self._hub.subscribe(filter, buffer, overflow)
 
     async def flush(self) -> None:
         """Waits until all GPU work submitted so far has finished and is in the subscriptions' buffers.
@@ -259,17 +267,25 @@ class Profiler(Lifecycle):
         filter = Filter(*kinds_with(Trait.CONTROL), *(kinds or [Event]), **conditions)
         return await Exporter(self._hub, self._source, filter, os.fspath(path), overwrite).export()
 
-    def analyze(self) -> Analyzer:
+    def analyze(self, *, since_ns: int | None = None, until_ns: int | None = None) -> Analyzer:
         """Returns the running analysis of a whole file, or of every event since this or `serve` was first called.
+
+        Args:
+            since_ns: With `until_ns`, a span of epoch time. Given either, it starts a new analysis of that span alone.
 
         Raises:
             ClosedError: If the block ended before the analysis was started.
         """
-        if self._analyzer is None:
-            self._require_open()
-            self._analyzer = Analyzer(self._hub, self._source)
-            self._tasks.spawn(self._analyzer.run)
+        if (since_ns, until_ns) != (None, None):
+            return self._start_analyzer(PartAnalysis(since_ns or 0, (1 << 63) - 1 if until_ns is None else until_ns))
+        self._analyzer = self._analyzer or self._start_analyzer(Analysis())
         return self._analyzer
+
+    def _start_analyzer(self, analysis: Analysis) -> Analyzer:
+        self._require_open()
+        analyzer = Analyzer(self._hub, self._source, analysis)
+        self._tasks.spawn(analyzer.run)
+        return analyzer
 
     def windows(self, seconds: float = 1.0, *, patience: float = 1.5) -> AsyncIterator[Report]:
         """Returns an async iterator over a report for each window of time, from now on or of a whole file.

@@ -9,7 +9,7 @@ import streamprof
 from streamprof.analysis.names import short_name
 from streamprof.analysis.units import parse_percentage
 from streamprof.cli.messages import say
-from streamprof.cli.reading import Json, Seconds, Top, print_json, report_on
+from streamprof.cli.reading import Json, Seconds, Since, Top, Until, print_json, report_on
 
 REGRESSED = 3
 
@@ -30,10 +30,12 @@ def diff(
     json: Json = False,
     top: Top = 10,
     seconds: Seconds = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
-    """Compare two runs, and show which kernels and ranges got slower or faster."""
+    """Compare two runs, and show whether the step, and which lines and kernels, got slower or faster."""
     limit = None if fail_above is None else parse_percentage("--fail-above", fail_above)
-    reports = [anyio.run(report_on, [source], seconds) for source in (before, after)]
+    reports = [anyio.run(report_on, [source], seconds, since, until) for source in (before, after)]
     result = streamprof.diff(*reports)
     if json:
         print_json(result)

@@ -35,8 +35,8 @@ PublishRanks = Annotated[
 SnapshotWhen = Annotated[
     list[str] | None,
     _option(
-        "Save the events from around the moment when this rule fires: 'range:NAME>200ms', 'range:NAME>3x' (three "
-        "times its median), error, 'stall>10s' or crash. Repeatable.",
+        "Save the events from around the moment when this rule fires: 'step>3x' (three times the median), "
+        "'step>200ms', 'range:NAME>3x', 'range:NAME>200ms', error, 'stall>10s', hang or crash. Repeatable.",
         metavar="RULE",
     ),
 ]

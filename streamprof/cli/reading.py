@@ -141,9 +141,12 @@ async def _show_progress(profiler: Profiler) -> None:
             await anyio.sleep(0.1)
 
 
-async def report_on(sources: list[str], seconds: float | None = None) -> Report:
-    async with reading(sources) as profiler:
-        analyzer = profiler.analyze()
+async def report_on(
+    sources: list[str], seconds: float | None = None, since: str | None = None, until: str | None = None
+) -> Report:
+    span = await absolute_span(sources, since, until)
+    async with reading(sources, **span) as profiler:
+        analyzer = profiler.analyze(**span)
         await until_done(profiler, seconds)
         return await analyzer.report(flush=False)
 

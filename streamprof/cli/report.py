@@ -7,7 +7,7 @@ import anyio
 import typer
 
 from streamprof import SettingsError
-from streamprof.cli.reading import Json, Seconds, Sources, Top, print_json, report_on
+from streamprof.cli.reading import Json, Seconds, Since, Sources, Top, Until, print_json, report_on
 
 
 class Grouping(StrEnum):
@@ -39,11 +39,13 @@ def report(
     markdown: Markdown = False,
     top: Top = 10,
     seconds: Seconds = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
     """Print why a job is slow and which line to change, with its steps, idle time and totals."""
     if markdown and (json or by):
         raise SettingsError("--markdown cannot be combined with --json or --by: choose one")
-    result = anyio.run(report_on, sources, seconds)
+    result = anyio.run(report_on, sources, seconds, since, until)
     if json:
         return print_json(result)
     if markdown:

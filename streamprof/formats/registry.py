@@ -27,6 +27,8 @@ class Format:
     """Its position and title in the dashboard's Download menu, if it is offered there."""
     in_folders: bool = True
     """Whether a folder stands for its files of this format too."""
+    shows_steps: bool = False
+    """Whether an export finds the steps and adds them, because the program that opens it cannot."""
 
     def open_reader(self, path: str, span: tuple[int, int] | None) -> Reader:
         assert self.reader
@@ -43,7 +45,10 @@ class Format:
 
 
 KINETO = Format(
-    ".json", "streamprof.formats.kineto.reader:KinetoReader", "streamprof.formats.kineto.writer:KinetoWriter"
+    ".json",
+    "streamprof.formats.kineto.reader:KinetoReader",
+    "streamprof.formats.kineto.writer:KinetoWriter",
+    shows_steps=True,
 )
 """JSON has no signature, so a file that matches no other format is read as this one."""
 
@@ -69,8 +74,9 @@ FORMATS = (
         reader=KINETO.reader,
         writer="streamprof.formats.kineto.writer:GzippedKinetoWriter",
         menu=(1, "Kineto JSON"),
+        shows_steps=True,
     ),
-    Format(".pftrace", writer="streamprof.formats.perfetto:PerfettoWriter", menu=(2, "Perfetto")),
+    Format(".pftrace", writer="streamprof.formats.perfetto:PerfettoWriter", menu=(2, "Perfetto"), shows_steps=True),
     Format(
         ".parquet",
         reader="streamprof.formats.parquet:ParquetReader",
@@ -90,6 +96,10 @@ WRITE_EXTENSIONS = tuple(format.extension for format in FORMATS if format.writer
 def format_of_content(start: bytes) -> Format | None:
     """Returns the readable format whose signature a file starts with, or None."""
     return next((one for one in FORMATS if one.reader and one.signature and start.startswith(one.signature)), None)
+
+
+def shows_steps(name: str) -> bool:
+    return any(one.shows_steps and name.lower().endswith(one.extension) for one in FORMATS)
 
 
 def writer_for(name: str, file: BinaryIO) -> Writer:

@@ -1,14 +1,25 @@
 """The async iterators that users hold."""
 
-from collections.abc import Callable, Iterator
-from typing import Generic, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, Protocol, Self, TypeVar
 
-from streamprof.hub.mailbox import Mailbox
 from streamprof.model.batch import Batch
 from streamprof.model.errors import ClosedError
 from streamprof.model.events import Event
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+class Inbox(Protocol):
+    """What a subscription reads. `Mailbox` defines each member."""
+
+    @property
+    def lost(self) -> int: ...
+    @property
+    def closed(self) -> bool: ...
+    async def receive(self) -> Batch[Event] | None: ...
+    def drain(self) -> Iterable[Batch[Event]]: ...
+    def close(self) -> None: ...
 
 
 class Subscription(Generic[T_co]):
@@ -23,7 +34,7 @@ class Subscription(Generic[T_co]):
         StreamprofError: The source's error, after the last event, if the source has failed.
     """
 
-    def __init__(self, mailbox: Mailbox, unpack: Callable[[Batch[Event]], Iterator[T_co]]) -> None:
+    def __init__(self, mailbox: Inbox, unpack: Callable[[Batch[Event]], Iterator[T_co]]) -> None:
         self._mailbox = mailbox
         self._unpack = unpack
         self._items: Iterator[T_co] = iter(())

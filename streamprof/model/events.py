@@ -32,6 +32,7 @@ __all__ = [
     "Pending",
     "Process",
     "Range",
+    "RankSummary",
     "Resource",
     "Sample",
     "Step",
@@ -239,6 +240,9 @@ class Communicator(FromPython, frozen=True, tag="communicator"):
     gpu: str = ""
     tid: int = -1
     """The thread that last called it."""
+    now_site: str = ""
+    """From a broker, the rank's current line. `now_reason` is a host sample's reason, or "gpu" for a long kernel."""
+    now_reason: str = ""
     communicator: str = ""
     rank: Int32 = -1
     size: Int32 = -1
@@ -428,7 +432,8 @@ class Step(Event, frozen=True, tag="step"):
     tid: int = -1
     number: int = 0
     """How many steps came before it in its process."""
-    busy_ns: int = 0
+    gpu_ns: int = 0
+    """The summed durations of its kernels, graphs and uploads."""
     kernels: int = 0
 
 
@@ -443,6 +448,25 @@ class Summary(Event, frozen=True, tag="summary"):
     comm_ns: int = 0
     overlap_ns: int = 0
     paused_ns: int = 0
+
+
+class RankSummary(Event, frozen=True, tag="rank_summary"):
+    """A rank's figures since its last such event. A node sends these in place of every collective and host sample."""
+
+    kind = "rank_summary"
+
+    gpu: str = ""
+    rank: Int32 = -1
+    busy_ns: int = 0
+    compute_ns: int = 0
+    comm_ns: int = 0
+    paused_ns: int = 0
+    operations: tuple[tuple[str, str, str, int, int], ...] = ()
+    """Each has a communicator, a library, a name, bytes and a size."""
+    calls: tuple[tuple[int, int, int, int, int, int, int, int], ...] = ()
+    """A sample of its collectives, and the totals of the rest. docs/cluster.md gives the columns."""
+    lines: tuple[tuple[str, str, int], ...] = ()
+    """The sites with the most time, each with its reason and its nanoseconds."""
 
 
 class Gpu(msgspec.Struct, frozen=True):

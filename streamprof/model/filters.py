@@ -9,7 +9,7 @@ import numpy as np
 
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
-from streamprof.model.events import KINDS, Event, Loss, Trait, kinds_with
+from streamprof.model.events import KINDS, Event, Loss, Step, Trait, kinds_with
 
 Ids = int | Collection[int]
 
@@ -81,6 +81,8 @@ class Filter:
             raise TypeError(f"there is no filter {min(unknown)!r}; the filters are {known}")
         given = {key: value for key, value in conditions.items() if value is not None}
         self.kinds = resolve_kinds(kinds or [Event])
+        self.names_steps = Step in kinds or Step.kind in kinds
+        """Whether it asks for steps by name. They take work to find, so only such a subscriber gets them."""
         self.wants_losses = Loss in self.kinds and bool(kinds or not given)
         self._unconditional = self.kinds.intersection(kinds_with(Trait.CONTROL) if kinds else ())
 

@@ -29,6 +29,10 @@ _METRICS = {
     "api_seconds_total": (["call"], "Host time of the CUDA calls that have returned."),
     "api_errors_total": (["call", "error"], "CUDA calls that have failed."),
     "copied_bytes_total": (["direction"], "Bytes copied by memcpys or filled by memsets."),
+    "steps_total": ([], "Steps that have ended, in one process."),
+    "step_seconds": (["statistic"], "The mean, p50, p99 and max of the steady steps."),
+    "step_part_seconds": (["part"], "The mean steady step's time, by class of work and by reason for being idle."),
+    "steady_busy_ratio": ([], "The GPUs' busy share, without start-up."),
     "rank_waiting_seconds_total": (["rank"], "Time in collectives that went on waiting for a later rank."),
     "rank_late_seconds_total": (["rank"], "How much later than the median rank it came to collectives."),
     "straggler_seconds": (["rank", "site"], "For a rank that the others wait for, the time that this has cost."),
@@ -48,7 +52,7 @@ _METRICS = {
 }
 
 # These have only the few series that hold now, so their labels need no limit.
-_TRANSIENT = ("straggler_seconds", "hang_seconds", "hang_waiting_ranks", "hang_absent_rank")
+_TRANSIENT = ("step_part_seconds", "straggler_seconds", "hang_seconds", "hang_waiting_ranks", "hang_absent_rank")
 _MAX_STRAGGLERS = 16
 
 Point = tuple[str, tuple[str, ...], float]
@@ -95,7 +99,12 @@ class Metrics:
 
     async def _all_points(self) -> list[Point]:
         report, collectives = await self._feed.analyzer.inspect(lambda one: (one.report(), one.collectives.results()))
-        return [*self._points(report), *_collective_points(collectives), *_hang_points(self._feed.hangs())]
+        return [
+            *self._points(report),
+            *_step_points(report),
+            *_collective_points(collectives),
+            *_hang_points(self._feed.hangs()),
+        ]
 
     def _points(self, report: Report) -> Iterator[Point]:
         for device in report.devices:
@@ -119,6 +128,16 @@ class Metrics:
         yield "paused_processes", (), sum(one.paused_since_ns > 0 for one in self._feed.hub.processes.values())
         yield "coverage_ratio", (), report.coverage
         yield "lag_seconds", (), (self._feed.lag_ns or 0) / 1e9 if self._feed.moving else 0
+
+
+def _step_points(report: Report) -> Iterator[Point]:
+    if (steps := report.steps) and report.steady:
+        yield "steps_total", (), steps.count
+        yield "steady_busy_ratio", (), report.steady.busy_share
+        for statistic in ("mean", "p50", "p99", "max"):
+            yield "step_seconds", (statistic,), getattr(steps, f"{statistic}_ns") / 1e9
+        parts = steps.budget.classes | {f"idle_{reason}": time_ns for reason, time_ns in steps.budget.idle.items()}
+        yield from (("step_part_seconds", (part,), time_ns / 1e9) for part, time_ns in parts.items())
 
 
 def _collective_points(results: CollectiveResults) -> Iterator[Point]:

@@ -54,7 +54,7 @@ class Server:
         self._feed = feed
         self._host = host
         self._access = Access(host, token, allow_hosts)
-        self._streams = StreamService(feed.hub, feed.source, feed.keeper, feed.archive)
+        self._streams = StreamService(feed.hub, feed.source, feed.keeper, feed.archive, feed.hangs)
         self._metrics = Metrics(feed)
         self._clients: set[ServerConnection] = set()
         self._closing = anyio.Event()

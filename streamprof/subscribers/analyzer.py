@@ -23,10 +23,10 @@ class Analyzer(Accumulator):
     After `stop`, the rest of a file is read only if a report is asked for.
     """
 
-    def __init__(self, hub: Hub, source: Source) -> None:
+    def __init__(self, hub: Hub, source: Source, analysis: Analysis) -> None:
         super().__init__(hub, "the analysis", "analysis")
         self._source = source
-        self._analysis = Analysis()
+        self._analysis = analysis
 
     async def report(self, *, flush: bool = True) -> Report:
         """Returns the figures so far, inside the block or after it.
@@ -48,7 +48,7 @@ class Analyzer(Accumulator):
             notes.append("These figures are of the part of the file that has been read so far.")
         if self._hub.error:
             raise self._hub.error
-        report = await self.inspect(Analysis.report)
+        report = await self.inspect(lambda analysis: analysis.report())
         return replace(report, notes=report.notes + notes + [notice.text for notice in self._hub.notices])
 
     async def inspect(self, query: Callable[[Analysis], T]) -> T:

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from streamprof.analysis.steps.events import StepEvents
+from streamprof.formats.registry import shows_steps
 from streamprof.hub.hub import Hub
 from streamprof.model.batch import Batch
 from streamprof.model.errors import RecordingError
-from streamprof.model.events import Event
+from streamprof.model.events import Event, Step
 from streamprof.model.filters import Filter
 from streamprof.model.launches import WithLaunches
 from streamprof.model.notices import Code, Notice
@@ -23,7 +25,9 @@ class Exporter(Subscriber):
 
     def __init__(self, hub: Hub, source: Source, filter: Filter, path: str, overwrite: bool) -> None:
         self._selection = WithLaunches(filter)
-        super().__init__(hub, f"the export to {path}", "export", self._selection.wider)
+        wants_steps = filter.names_steps or (Step in filter.kinds and shows_steps(path))
+        self._steps = StepEvents(live=source.mode != "file") if wants_steps else None
+        super().__init__(hub, f"the export to {path}", "export", None if self._steps else self._selection.wider)
         self._source, self._path, self._overwrite = source, path, overwrite
 
     async def export(self) -> list[str]:
@@ -51,13 +55,16 @@ class Exporter(Subscriber):
     async def _consume(self) -> None:
         await anyio.to_thread.run_sync(self._write, await self._take())
 
-    def _write(self, batches: list[Batch[Event]]) -> None:
+    def _write(self, batches: list[Batch[Event]], *, ended: bool = False) -> None:
+        if self._steps:
+            batches = list(filter(None, map(self._selection.wider.apply, self._steps.among(batches, ended=ended))))
         if kept := self._selection.apply(batches):
             self._files.write(kept)
 
     async def _finish(self) -> None:
         if self._hub.error:
             raise self._hub.error
+        await anyio.to_thread.run_sync(lambda: self._write([], ended=True))
         await anyio.to_thread.run_sync(self._files.close)
         if self._selection.incomplete:
             text = f"{self._path} lacks some launches from long before its span. Start the span earlier for those."

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from streamprof.analysis.steps.events import StepEvents
 from streamprof.hub.mailbox import Mailbox
 from streamprof.model.batch import Batch
-from streamprof.model.events import Event, Step
+from streamprof.model.events import Event
 from streamprof.model.filters import Filter
 
 
@@ -33,7 +33,8 @@ class WithSteps:
         return self._ready.popleft() if self._ready else None
 
     def drain(self) -> Iterable[Batch[Event]]:
-        self._take(self._mailbox.drain(), ended=False)
+        for batch in self._mailbox.drain():
+            self._take([batch], ended=False)
         self._take([], ended=self._mailbox.ended)
         return [self._ready.popleft() for _ in range(len(self._ready))]
 
@@ -43,14 +44,6 @@ class WithSteps:
         self._mailbox.close()
 
     def _take(self, batches: Iterable[Batch[Event]], *, ended: bool) -> None:
-        if not (steps := self._steps):
-            return
-        for batch in batches:
-            # An export's own steps would come twice.
-            self._offer([] if batch.type is Step else [batch, *steps.add(batch)])
-        if ended:
-            self._steps = None
-            self._offer(steps.finish())
-
-    def _offer(self, batches: list[Batch[Event]]) -> None:
-        self._ready += filter(None, map(self._filter.apply, batches))
+        if self._steps:
+            self._ready += filter(None, map(self._filter.apply, self._steps.among(batches, ended=ended)))
+            self._steps = None if ended else self._steps

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import anyio
 
-from streamprof.analysis.triggers import Predicate, Rule, crashes, rules_for
+from streamprof.analysis.steps.events import StepEvents
+from streamprof.analysis.triggers import Predicate, Rule, crashes, needs_steps, rules_for
 from streamprof.formats.snapshots import SnapshotFolder
 from streamprof.hub.chunks import Chunk
 from streamprof.hub.hub import Hub, Snapshot
@@ -32,6 +33,8 @@ logger = logging.getLogger("streamprof")
 _LONGEST_EVENT_NS = 120 * 10**9
 # How long after a snapshot's end to wait for its last events to arrive.
 _SLACK_NS = 500_000_000
+# A quiet job's recording gives ten seconds of one kind before the next kind. So a file's wait is also this many events.
+_FILE_LOOKAHEAD = 65_536
 
 
 class _Due(NamedTuple):
@@ -67,6 +70,7 @@ class Trigger(Subscriber):
         if not all(0 <= seconds <= 86_400 for seconds in (before, after, cooldown)) or max_bytes < 1:
             raise SettingsError("before, after and cooldown must be from 0 to 86,400 seconds, and max_bytes positive")
         self._rules: list[Rule] = rules_for(predicate)
+        self._steps = StepEvents(live=source.mode != "file") if needs_steps(predicate) else None
         self._folder = SnapshotFolder(folder, max_bytes)
         self.snapshots: list[Snapshot] = []
         super().__init__(hub, f"the trigger for {folder}", "snapshot")
@@ -77,6 +81,9 @@ class Trigger(Subscriber):
         self._claim = Claim(needs=self._needs)
         self._store.claims.append(self._claim)
         self._untimed: deque[tuple[int, Batch[Event]]] = deque(maxlen=100)
+        self._unsettled: deque[tuple[int, int]] = deque()
+        """For a file's latest batches, the number of events so far and the time that they had reached."""
+        self._events = self._settled = 0
         self._due: deque[_Due] = deque()
         self._cooldown_until = self._now = self._needed_from = 0
         self._failures: list[SubscriberError] = []
@@ -92,17 +99,29 @@ class Trigger(Subscriber):
         if not self._keeper:
             await self._store.add(batches)
         await in_thread(self._track_time, batches)
-        for batch in batches:
+        for batch in await in_thread(self._steps.among, batches) if self._steps else batches:
             self._apply_rules(batch)
         if self._source.mode != "file" and not self._source.remote:
             self._now = clock.now_ns()
-        while self._due and self._now >= self._due[0].end_ns + _SLACK_NS:
+        settled = self._settled_in_file(batches) if self._source.mode == "file" else self._now
+        while self._due and settled >= self._due[0].end_ns + _SLACK_NS:
             await self._save(self._due.popleft())
         self._needed_from = min([self._now - self._before - _LONGEST_EVENT_NS, *(due.start_ns for due in self._due)])
+
+    def _settled_in_file(self, batches: list[Batch[Event]]) -> int:
+        """Returns the time that the file had reached `_FILE_LOOKAHEAD` events ago."""
+        if batches:
+            self._events += sum(map(len, batches))
+            self._unsettled.append((self._events, self._now))
+        while self._unsettled and self._unsettled[0][0] <= self._events - _FILE_LOOKAHEAD:
+            self._settled = self._unsettled.popleft()[1]
+        return self._settled
 
     async def _finish(self) -> None:
         """Saves the remaining snapshots. Then raises the error of the first predicate that failed, if one did."""
         await self._consume()
+        for batch in self._steps.among([], ended=True) if self._steps else ():
+            self._apply_rules(batch)
         if crashes in self._rules and (status := self._source.exit_status):
             self._fire(Event(start_ns=self._now, end_ns=self._now), f"the program ended with status {status}")
         while self._due:

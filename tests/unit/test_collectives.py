@@ -63,7 +63,7 @@ async def test_kernels_alone_name_the_late_rank(path):
 async def test_in_the_real_job_the_sleep_is_at_stake_and_is_not_offered_for_overlap():
     report = await report_on(shared("recordings/ddp.arrows"))
     assert finding(report).at_stake_ns == pytest.approx(30 * 50 * MS, rel=0.05)
-    assert finding(report, "communication_not_overlapped").at_stake_ns < 400 * MS
+    assert finding(report, "communication_not_overlapped") is None
     assert "rank 1 on vm" in cli("report", shared("recordings/ddp.arrows")).stdout
 
 

@@ -91,8 +91,11 @@ async def test_json_has_an_arrow_from_each_launch_to_its_work(tmp_path):
 async def test_perfettos_own_protos_parse_the_trace(tmp_path):
     (path,) = await exported(TRAIN, tmp_path / "a.pftrace")
     slices = Counter((one.category, one.name, one.start_ns, one.end_ns) for one in slices_of(path))
-    expected = await read_all(TRAIN, "kernel", "memcpy", "memset", "api", "range")
-    assert slices == Counter((e.kind, e.name, e.start_ns, e.end_ns) for e in expected if e.duration_ns)
+    expected = await read_all(TRAIN, "kernel", "memcpy", "memset", "api", "range", "step")
+    names = [f"step {e.number}" if e.kind == "step" else e.name for e in expected]
+    assert slices == Counter(
+        (e.kind, name, e.start_ns, e.end_ns) for e, name in zip(expected, names, strict=True) if e.duration_ns
+    )
 
 
 async def test_duckdb_and_polars_give_our_totals(tmp_path):
@@ -264,7 +267,7 @@ async def test_a_french_locale_zero_durations_and_raw_bytes_give_strict_exact_js
     assert strictly(cli("report", tmp_path / "a.json", "--json").stdout)["copies"][0]["bytes_per_second"] == 0
 
 
-STEP = Step("step", EPOCH, EPOCH + 900, 7, tid=7, number=3, busy_ns=500)
+STEP = Step("step", EPOCH, EPOCH + 900, 7, tid=7, number=3, gpu_ns=500)
 GRAPH = Graph("", EPOCH + 10, EPOCH + 400, 7, 0, 5, gpu="g", nodes=(GraphNode("gemm", 12, "model.py:4"),))
 COLLECTIVES = [
     Collective("all_reduce", EPOCH + start, EPOCH + 800, 7, 0, gpu="g", communicator=own, bytes=64, site="train.py:9")
@@ -277,7 +280,7 @@ async def test_perfetto_shows_steps_graphs_and_collectives(tmp_path):
         write_recording(tmp_path / "a.arrows", [STEP, GRAPH, *COLLECTIVES]), tmp_path / "a.pftrace"
     )
     step, graph, *collectives = sorted(slices_of(path), key=lambda one: one.start_ns)
-    assert (step.track, step.name, step.details["busy_ns"]) == ("Thread 7 steps", "step 3", 500)
+    assert (step.track, step.name, step.details["gpu_ns"]) == ("Thread 7 steps", "step 3", 500)
     assert (graph.track, graph.name, graph.details["nodes"]) == ("GPU 0 stream 5", "graph", "12 x gemm at model.py:4")
     assert [(one.track, one.name, one.details["bytes"], one.details["site"]) for one in collectives] == [
         ("GPU 0 collectives", "all_reduce", 64, "train.py:9")

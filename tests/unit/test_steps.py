@@ -1,15 +1,19 @@
 """Steps are found from launches, and their time adds up."""
 
+import asyncio
+import json
 import random
+from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulated_job import MS, US, Job, site
-from support import report_on, shared
+from support import cli, exported, report_on, shared, write_recording
 
 import streamprof
-from streamprof import Kernel, Pause, Range
+from streamprof import Kernel, Pause, Range, Step
 from streamprof.analysis import time_use
 from streamprof.analysis.steps import budgets, finder
 from streamprof.analysis.steps.events import StepEvents
@@ -308,9 +312,9 @@ def test_any_job_has_budgets_that_add_up_and_stakes_that_count_once(body, steps)
 @pytest.mark.parametrize("live", [True, False])
 def test_step_events_are_those_of_the_report_and_never_a_models_layers(live):
     job, maker = job_of(accumulating), StepEvents(live=live)
-    batches = [step for batch in job.batches(rows=50) for step in maker.add(batch)]
+    batches = [batch for batch in maker.among(job.batches(rows=50)) if batch.kind == "step"]
     early = sum(map(len, batches))
-    steps = [step for batch in batches + maker.finish() for step in batch]
+    steps = [step for batch in batches + maker.among([], ended=True) for step in batch]
     bars = job.analysed().step_bars()
     assert [(step.number, step.end_ns) for step in steps] == [(bar.number, bar.end_ns) for bar in bars]
     assert {(step.kernels, step.gpu, step.tid) for step in steps} == {(151, "gpu", job.pid)}
@@ -345,3 +349,64 @@ async def test_real_jobs_without_stacks(name, count, mean_ms, busy, first):
     assert report.findings[0].id == first
     assert not {"pageable_copies", "communication_not_overlapped"} & {finding.id for finding in report.findings}
     assert_adds_up(report.steps.budget)
+
+
+def recorded(tmp_path):
+    def step(job, number):
+        job.run(18, 500 * MS if number == 30 else 0, state="gc")
+        training(job, number)
+        job.synchronize(25)
+
+    job = job_of(step)
+    return write_recording(tmp_path / "a.arrows", [*job.events, *job.samples()])
+
+
+async def test_only_a_subscriber_that_names_steps_gets_them(tmp_path):
+    async with streamprof.open(recorded(tmp_path)) as profiler:
+        assert "step" not in {event.kind async for event in profiler.events()}
+        assert [step.number async for step in profiler.events(Step, min_duration_ns=100 * MS)] == [0, 30]
+        assert len(profiler.events("step").drain()) == 40
+    assert len(cli("tail", tmp_path / "a.arrows", "--kind", "step").stdout.splitlines()) == 40
+
+
+@pytest.mark.parametrize(("rule", "count"), [("step>3x", 1), ("step>400ms", 2), ("step>100x", 0)])
+async def test_a_slow_step_fires_a_snapshot(tmp_path, rule, count):
+    async with streamprof.open(recorded(tmp_path)) as profiler:
+        trigger = profiler.trigger(rule, to=tmp_path / "snapshots", before=0, after=0, cooldown=0)
+        await profiler.wait()
+    assert [snapshot.reason[:18] for snapshot in trigger.snapshots][::-1][:1] == ["a step took 508 ms"][:count]
+    assert len(trigger.snapshots) == count
+
+
+async def test_live_steps_reach_subscribers_and_metrics(cuda):
+    async with streamprof.profile() as profiler:
+        steps, url = profiler.events(Step), await profiler.serve()
+        for _ in range(30):
+            cuda.launch("gemm", count=3, ns=1e5)
+            cuda.launch("adam", ns=1e5)
+        await profiler.analyze().report()
+        metrics = await asyncio.to_thread(lambda: urlopen(url.replace("/?", "/metrics?")).read().decode())
+    assert [step.kernels for step in steps.drain()] == [4] * 30
+    assert "streamprof_steps_total 30.0" in metrics
+    assert 'streamprof_step_part_seconds{part="gemm"}' in metrics
+
+
+async def test_an_export_for_another_viewer_has_steps_and_reads_back_the_same(tmp_path):
+    (path,) = await exported(recorded(tmp_path), tmp_path / "a.json")
+    events = json.loads(Path(path).read_text())["traceEvents"]
+    assert sum(event.get("name") == "step" and event["ph"] == "X" for event in events) == 40
+    before, after = [await report_on(one) for one in (tmp_path / "a.arrows", path)]
+    assert (after.counts, after.steps.count) == (before.counts, 40)
+
+
+def test_report_and_diff_take_a_span(tmp_path):
+    path = recorded(tmp_path)
+    early, late = (
+        json.loads(cli("report", path, "--json", *span).stdout) for span in (["--to", "2.2s"], ["--from", "2.2s"])
+    )
+    whole = json.loads(cli("report", path, "--json").stdout)
+    assert (early["start_ns"], early["end_ns"]) == (10**18, late["start_ns"])
+    assert early["counts"]["kernel"] + late["counts"]["kernel"] == whole["counts"]["kernel"]
+    assert early["devices"][0]["idle_ns"] + late["devices"][0]["idle_ns"] == whole["devices"][0]["idle_ns"]
+    assert ([one["id"] for one in early["findings"]], late["findings"][0]["id"]) == ([], "garbage_collection")
+    assert "Steady step: 7.61 ms → 7.61 ms" in cli("diff", path, path, "--from", "2.05s", "--to", "2.2s").stdout

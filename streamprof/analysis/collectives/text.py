@@ -1,21 +1,13 @@
 """The tables of ranks and collectives, and the lines about hangs, for a terminal."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from streamprof.analysis.collectives.results import CollectiveRow, Hang, RankRow
+from streamprof.analysis.name_table import NameTable
 from streamprof.analysis.names import printable
 from streamprof.analysis.units import duration, size
 
 _MAX_ID_LENGTH = 12
-
-
-class Rows(NamedTuple):
-    """The arguments of a `NameTable`."""
-
-    title: str
-    rows: list[tuple[str, dict[str, str]]]
-    of: int
 
 
 def hang_lines(hangs: Sequence[Hang], count: int = 3) -> Iterator[str]:
@@ -24,7 +16,7 @@ def hang_lines(hangs: Sequence[Hang], count: int = 3) -> Iterator[str]:
         yield f"Ranks are also waiting in {len(hangs) - count:,} more."
 
 
-def rank_rows(ranks: Sequence[RankRow], count: int) -> Rows:
+def rank_table(ranks: Sequence[RankRow], count: int) -> NameTable:
     """If not all fit, those that are latest are shown. There are none for a job that does not communicate."""
     ranks = ranks if any(row.count for row in ranks) else []
     shown = ranks if len(ranks) <= count else sorted(ranks, key=lambda row: -row.late_ns)[:count]
@@ -42,7 +34,7 @@ def rank_rows(ranks: Sequence[RankRow], count: int) -> Rows:
         )
         for row in shown
     ]
-    return Rows("Ranks", rows, len(ranks))
+    return NameTable("Ranks", rows, len(ranks), shorten=False)
 
 
 def collective_name(row: CollectiveRow) -> str:
@@ -52,7 +44,7 @@ def collective_name(row: CollectiveRow) -> str:
     return ", ".join(filter(None, [name, f"{row.size:,} ranks" * (row.size > 1), owner]))
 
 
-def collective_rows(collectives: Sequence[CollectiveRow], count: int) -> Rows:
+def collective_table(collectives: Sequence[CollectiveRow], count: int) -> NameTable:
     def rate(per_second: float) -> str:
         return f"{size(per_second)}/s" if per_second else "-"
 
@@ -69,4 +61,4 @@ def collective_rows(collectives: Sequence[CollectiveRow], count: int) -> Rows:
         )
         for row in collectives[:count]
     ]
-    return Rows("Collectives", rows, len(collectives))
+    return NameTable("Collectives", rows, len(collectives), shorten=False)

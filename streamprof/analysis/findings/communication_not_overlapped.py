@@ -20,6 +20,9 @@ def communication_not_overlapped(evidence: Evidence) -> Iterator[Finding]:
         return
     # The ranks transfer at the same time, so the middle one's time is what is at stake.
     usual = sorted(found, key=lambda one: (one.exposed_transfer_ns, -one.rank))[len(found) // 2]
+    # While a rank is far later than that, what a transfer takes and what it overlaps say little of a healthy job.
+    if (late := evidence.collectives.stragglers) and late.at_stake_ns > 2 * usual.exposed_transfer_ns:
+        return
     ranks = [one.rank for one in found]
     where = f" on {'each of ' * (len(ranks) > 1)}{name_ranks(ranks)}" if min(ranks) >= 0 else ""
     share = min(usual.exposed_transfer_ns / max(usual.transfer_ns, 1), 1)

@@ -1,5 +1,7 @@
 """Makes `Step` events from a stream's other events."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from streamprof.analysis.backlog import Backlog, Columns, pids_of
@@ -13,8 +15,8 @@ from streamprof.model.batch import Batch, without_entries
 from streamprof.model.calls import group_of
 from streamprof.model.events import ApiCall, Event, Loss, Pause, Range, Resource, Step, Trait
 
-# A live source's events are out of order by less than this. A file's can be out of order by very many events.
-_LIVE_DELAY_NS = 200_000_000
+# How far out of order a live source's events can be, and a file's.
+_LIVE_DELAY_NS, _FILE_DELAY_NS = 200_000_000, 30_000_000_000
 _MAX_HELD_EVENTS = 400_000
 _MAX_DOUBTFUL_BATCHES = 1000
 
@@ -23,20 +25,33 @@ class StepEvents:
     """Takes every batch. It holds steps back until it is sure of their loop, since a model's layers repeat too."""
 
     def __init__(self, *, live: bool) -> None:
-        self._live = live
+        self._live, self._delay_ns = live, _LIVE_DELAY_NS if live else _FILE_DELAY_NS
         keys = WorkKeys(Places(None))
         self._backlog, self._symbols, self._finder = Backlog(keys), Symbols(keys), StepFinder()
         self._latest = self._done_until = 0
+        self._given = False
         self._doubtful: dict[int, list[Batch[Event]]] = {}
         self._sent_until: dict[int, int] = {}
         self._homes: dict[int, tuple[str, int]] = {}
         """Each process's GPU and launching thread."""
 
-    def add(self, batch: Batch[Event]) -> list[Batch[Event]]:
-        """Returns the steps that are now known to have ended."""
+    def among(self, batches: Iterable[Batch[Event]], *, ended: bool = False) -> list[Batch[Event]]:
+        """Returns the batches, and the steps that they show to have ended. An export's own steps are used instead."""
+        found: list[Batch[Event]] = []
+        for batch in batches:
+            if batch.type is Step:
+                self._given = True
+                sent_until = np.array([self._sent_until.get(pid, -1) for pid in batch["pid"].tolist()])
+                found += filter(len, [batch.where(batch["end_ns"] > sent_until)])
+            else:
+                found += [batch] if self._given else [batch, *self._add(batch)]
+        return found + (self._steps_until(np.iinfo(np.int64).max, final=True) if ended and not self._given else [])
+
+    def _add(self, batch: Batch[Event]) -> list[Batch[Event]]:
         if not (span := batch.span()):
             return []
-        self._latest = max(self._latest, span[1])
+        if self._live or batch.has(Trait.GPU_WORK):
+            self._latest = max(self._latest, span[1])
         if batch.type is Range:
             self._finder.add_ranges(batch.where(batch.timed))
         elif batch.type is ApiCall:
@@ -47,13 +62,9 @@ class StepEvents:
             self._backlog.add(batch.where(batch.timed))
         if self._backlog.count > _MAX_HELD_EVENTS:
             return self._steps_until(int(np.median(self._backlog.ends())))
-        if self._live and self._latest >= self._done_until + 1.5 * _LIVE_DELAY_NS:
-            return self._steps_until(self._latest - _LIVE_DELAY_NS)
+        if self._latest >= self._done_until + self._delay_ns * 3 // 2:
+            return self._steps_until(self._latest - self._delay_ns)
         return []
-
-    def finish(self) -> list[Batch[Event]]:
-        """Returns the remaining steps of a stream that has ended."""
-        return self._steps_until(np.iinfo(np.int64).max, final=True)
 
     def _steps_until(self, until: int, *, final: bool = False) -> list[Batch[Event]]:
         self._done_until, work = until, self._backlog.work_until(until)
@@ -67,7 +78,7 @@ class StepEvents:
             if held and (final or self._finder.trackers[pid].is_sure or len(held) >= _MAX_DOUBTFUL_BATCHES):
                 steps.append(Batch.concat(self._doubtful.pop(pid)))
                 self._sent_until[pid] = int(steps[-1]["end_ns"][-1])
-        self._backlog.drop(until, until - _LIVE_DELAY_NS)
+        self._backlog.drop(until, until - self._delay_ns)
         for table in (self._doubtful, self._sent_until, self._homes):
             for pid in table.keys() - self._finder.trackers.keys():
                 del table[pid]
@@ -89,6 +100,6 @@ class StepEvents:
             return []
         gpu, tid = self._homes[pid]
         columns = {"start_ns": turns.start, "end_ns": turns.end, "number": turns.number, "kernels": turns.kernels}
-        columns["busy_ns"] = np.minimum(turns.gpu_ns, turns.end - turns.start)
+        columns["gpu_ns"] = turns.gpu_ns
         fixed = {"name": "step", "pid": pid, "tid": tid, "gpu": gpu}
         return [Batch(Step, int(whole.sum()), fixed | {name: column[whole] for name, column in columns.items()})]

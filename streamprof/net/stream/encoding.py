@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamprof.hub.chunks import Entry
-from streamprof.model.batch import Batch
+from streamprof.model.batch import Batch, for_json
 from streamprof.model.columns import Array
 from streamprof.model.events import Event, Loss
 from streamprof.model.filters import Filter
@@ -46,6 +46,12 @@ def _json_rows(batch: Batch[Event]) -> int:
     return max(MESSAGE_BYTES // max(longest + _JSON_EVENT_BYTES, MESSAGE_BYTES // _JSON_ROWS), 1)
 
 
+def _plain_rows(batch: Batch[Event]) -> int:
+    """Returns how many events to try in an uncompressed Arrow message. It has each of their stacks once."""
+    stacks = batch.texts("stack").values if "stack" in batch.columns else ()
+    return MOST_ROWS if sum(map(len, stacks)) < MESSAGE_BYTES * 3 // 4 else _json_rows(batch)
+
+
 class Encoder:
     """Encodes in one format, for one thread at a time. It caches its latest messages, so clients share the work."""
 
@@ -77,12 +83,12 @@ class Encoder:
             return data
 
         rows = np.flatnonzero(view.filter.mask(batch) & (seqs > after))
-        most_rows = _json_rows(batch) if self._as_json else MOST_ROWS
+        most_rows = _json_rows(batch) if self._as_json else MOST_ROWS if self._compress else _plain_rows(batch)
         return (data for data, _ in fitted(rows, most_rows, MESSAGE_BYTES, message))
 
     def _encode(self, batch: Batch[Event], seq: int) -> bytes:
         if self._as_json:
-            return msgspec.json.encode(frames.Events(seq, list(batch)))
+            return msgspec.json.encode(frames.Events(seq, for_json(batch)))
         return to_arrow_message(batch, {"seq": str(seq)}, compress=self._compress)
 
     def _add_to_cache(self, key: Hashable, message: bytes) -> None:

@@ -11,11 +11,12 @@ from streamprof.model.notices import Notice
 class FileCursor:
     """Works like the store's `Cursor`, but reads the files itself from their start, and so misses nothing."""
 
-    def __init__(self, paths: Sequence[str], position: int) -> None:
+    def __init__(self, paths: Sequence[str], position: int, sizes: dict[str, int]) -> None:
+        """Cursors that share `sizes` have the same positions, even in a recording that is still growing."""
         self.position = position
         self.notices: list[Notice] = []
         """What was skipped or missing in the files, once their end has been reached."""
-        self._files = Files(paths)
+        self._files = Files(paths, sizes=sizes)
         self._batches = filter(None, self._files)
         self._latest: list[Entry] = []
         self._length = 0

@@ -53,6 +53,7 @@ class StreamService:
         self.window_clients = 0
         self._files = archive() if source.mode == "file" else ()
         self._json = Encoder(as_json=True)
+        self._sizes: dict[str, int] = {}
         self._arrow = {"zstd": Encoder(as_json=False, compress=True), "none": Encoder(as_json=False)}
         self._arrow_thread = anyio.CapacityLimiter(1)
         self._claim = Claim(needs=self._needs)
@@ -86,7 +87,7 @@ class StreamService:
             after = 0
         if self._files:
             position = 0 if request.windows else after or 0
-            with closing(await anyio.to_thread.run_sync(FileCursor, self._files, position)) as in_files:
+            with closing(await anyio.to_thread.run_sync(FileCursor, self._files, position, self._sizes)) as in_files:
                 await _Client(self, connection, request, in_files).run()
         elif request.windows:
             # This cursor only counts the windows. It is not opened in the store, which keeps nothing for it.
