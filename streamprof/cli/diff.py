@@ -27,6 +27,11 @@ def diff(
             "than this, such as 5%.",
         ),
     ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE.html", help="Also write the comparison as one HTML file."),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
     json: Json = False,
     top: Top = 10,
     seconds: Seconds = None,
@@ -35,8 +40,15 @@ def diff(
 ) -> None:
     """Compare two runs, and show whether the step, and which lines and kernels, got slower or faster."""
     limit = None if fail_above is None else parse_percentage("--fail-above", fail_above)
+    if output is not None:
+        from streamprof.net.dashboard.html_diff import check_path, write_diff
+
+        check_path(output, overwrite=overwrite)
     reports = [anyio.run(report_on, [source], seconds, since, until) for source in (before, after)]
     result = streamprof.diff(*reports)
+    if output is not None:
+        write_diff(output, reports[0], reports[1], result, overwrite=overwrite)
+        say(f"wrote {output}")
     if json:
         print_json(result)
     else:

@@ -78,7 +78,7 @@ class History:
         self.max_bytes = max_bytes
         """The limit on `nbytes`."""
         self.extent: tuple[int, int] | None = None
-        """The span of its events. Samples of waiting threads count only if it has nothing else."""
+        """The span of its events. Host samples count only if it has nothing else."""
         self.evicted: tuple[int, int] | None = None
         """A span that covers every event that has been evicted."""
         self._chunk_bytes = self._leaf_bytes = self._view_bytes = 0

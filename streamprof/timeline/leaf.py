@@ -12,7 +12,6 @@ from streamprof.model.batch import Batch, without_entries
 from streamprof.model.columns import Array, compact
 from streamprof.model.events import Event, HostSample, Trait
 from streamprof.timeline.marks import DRAWN_TRAITS, Label, Marks, table_bytes
-from streamprof.timeline.threads import is_waiting
 
 # The memory of a leaf's own Python objects, and of its node in the tree.
 _OVERHEAD_BYTES = 2500
@@ -97,11 +96,8 @@ class Leaf:
         self.events = sum(map(len, batches))
         spans = [batch.span() for batch in batches]
         self.start, self.end = enclosing(spans) or (0, 0)
-        self.active = enclosing(
-            batch.where(~is_waiting(batch)).span() if batch.type is HostSample else span
-            for batch, span in zip(batches, spans, strict=True)
-        )
-        """The span of its events without the samples of waiting threads, or None if it has only those."""
+        self.active = enclosing(span for one, span in zip(batches, spans, strict=True) if one.type is not HostSample)
+        """The span of its events without host samples, as a report's is, or None if it has only those."""
         ids = [batch["correlation_id"] for batch in batches if batch.has(Trait.GPU_WORK)]
         self.work_ids = (min(int(i.min()) for i in ids), max(int(i.max()) for i in ids)) if ids else (0, -1)
         """The least and the greatest correlation id of its GPU work."""

@@ -9,6 +9,7 @@ from playwright.async_api import expect
 from support import cli, shared
 
 import streamprof
+from streamprof.analysis.units import duration
 
 EPOCH = 1_700_000_000_000_000_000
 
@@ -62,3 +63,23 @@ async def in_address(page, key):
     """A value of the address, once it is there."""
     await page.wait_for_url(re.compile(f"[#&]{key}="))
     return parse_qs(urlsplit(page.url).fragment)[key][0]
+
+
+@asynccontextmanager
+async def offline(page, path, view=""):
+    """Opens an HTML file from disk with the network off. The test fails if the page asks for anything else."""
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("websocket", lambda socket: requests.append(socket.url))
+    await page.context.set_offline(True)
+    await page.goto(f"{path.as_uri()}#{view}")
+    await expect(page.get_by_role("status")).to_contain_text("Saved")
+    yield
+    assert [url for url in requests if not url.startswith(path.as_uri())] == []
+
+
+async def assert_budget(page, budget):
+    """Checks the first column of the step's budget, by class."""
+    for table, parts in (("GPU work", budget["classes"]), ("Idle time", budget["idle"])):
+        cells = page.get_by_role("table", name=f"{table} of a step").locator("tbody td:nth-child(2)")
+        await expect(cells).to_have_text([duration(ns) for ns in (sum(parts.values()), *parts.values())])

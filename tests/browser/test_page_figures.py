@@ -18,7 +18,10 @@ async def test_headlines_findings_and_idle_time(page):
     figures = report(FRAME_LOOP)
     (device,), finding = figures["devices"], figures["findings"][0]
     async with showing(page, FRAME_LOOP):
-        await expect(page.get_by_test_id("busy")).to_contain_text(f"{device['busy_ns'] / device['span_ns']:.1%} busy")
+        await expect(page.get_by_test_id("busy")).to_contain_text(f"{figures['steady']['busy_share']:.1%} busy")
+        await expect(page.get_by_test_id("busy")).to_contain_text(
+            f"{device['busy_ns'] / device['span_ns']:.1%} over the whole run"
+        )
         await expect(page.get_by_test_id("top-kernel")).to_contain_text("render_julia")
         await expect(page.get_by_test_id("fix-first")).to_contain_text(
             finding["title"] + duration(finding["at_stake_ns"])
@@ -91,11 +94,12 @@ async def test_compare_uses_whole_kernels_where_an_edge_cuts_one(page):
 
 
 async def test_selecting_the_whole_run_changes_no_headline(page):
+    busy = f"{report(TRAIN)['steady']['busy_share']:.1%} busy"
     async with showing(page, TRAIN):
-        await expect(page.get_by_test_id("busy")).to_contain_text("91.7% busy")
+        await expect(page.get_by_test_id("busy")).to_contain_text(busy)
         await page.get_by_role("button", name="Select shown").click()
         await expect(page.get_by_test_id("selection")).to_contain_text("Selected")
-        await expect(page.get_by_test_id("busy")).to_contain_text("91.7% busy")
+        await expect(page.get_by_test_id("busy")).to_contain_text(busy)
 
 
 async def test_nothing_is_said_to_be_absent_while_the_file_is_being_read(page, monkeypatch):
@@ -113,10 +117,11 @@ async def test_nothing_is_said_to_be_absent_while_the_file_is_being_read(page, m
             await page.goto(await profiler.serve())
             await expect(page.get_by_test_id("fix-first")).to_contain_text("Still reading", timeout=30_000)
             await expect(page.get_by_role("region", name="Findings")).to_contain_text("not been read to its end")
-            await expect(page.get_by_text("no known pattern")).to_have_count(0)
+            await expect(page.get_by_text("No findings")).to_have_count(0)
         finally:
             read_on.set()
         await expect(page.get_by_test_id("fix-first")).to_have_text("Fix firstNothing found")
+        await expect(page.get_by_role("region", name="Verdict")).to_contain_text("No findings")
         await page.goto("about:blank")
 
 

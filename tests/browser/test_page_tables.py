@@ -127,7 +127,7 @@ async def test_each_tab_keeps_its_own_filter_sort_open_row_and_scroll(page):
         )
 
         await box.blur()
-        await page.keyboard.press("5")
+        await page.keyboard.press("6")
         await expect(rows(page)).to_have_count(len(figures["api"]))
         await expect(box).to_have_value("")
         await expect(by_count).to_have_count(0)

@@ -1,6 +1,7 @@
 """The timeline: its gestures and keys, its search, and the links that lead into it."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from pages import EPOCH, details, drag, in_address, lanes, open_tab, showing
@@ -8,7 +9,7 @@ from playwright.async_api import expect
 from support import FRAME_LOOP, read_all, write_recording
 
 import streamprof
-from streamprof import ApiCall, Gpu, Kernel, Process, Range
+from streamprof import ApiCall, Gpu, Kernel, Process
 
 
 async def test_the_timeline_by_pointer_and_keyboard_to_the_nanosecond(page, tmp_path):
@@ -133,15 +134,14 @@ async def test_a_link_brings_its_lane_into_view(page, many_ranks, link, span):
         await expect(page.get_by_test_id("span")).to_have_text(span)
 
 
-async def test_findings_about_the_host_lead_to_its_range_and_its_call(page, tmp_path):
-    starts = range(EPOCH, EPOCH + 3000 * MS, 100 * MS)
-    events = [Kernel("k", start, start + 100 * MS, 1, 0, 7, gpu="x") for start in starts]
-    events += [Range("step", at, at + (50 if at == starts[20] else 5) * MS, 1, tid=4, kernels=1) for at in starts]
+async def test_findings_lead_to_a_slow_step_and_to_a_failed_call(page, tmp_path):
+    starts = [EPOCH + (100 * step + 900 * (step > 20)) * MS for step in range(31)]
+    events = [Kernel("k", start, end, 1, 0, 7, gpu="x") for start, end in pairwise(starts)]
     events.append(ApiCall("cudaMalloc", starts[9], starts[9] + MS, 1, tid=5, result=2, error="out of memory"))
     async with showing(page, write_recording(tmp_path / "a.arrows", events)):
-        await page.get_by_role("tabpanel").get_by_role("button", name="One step was unusually slow").click()
-        assert await in_address(page, "lane") == "1,1,4,0"
-        await expect(page.get_by_test_id("span")).to_have_text("150 ms")
+        await page.get_by_role("tabpanel").get_by_role("button", name="A few steps keep the GPU far longer").click()
+        assert await in_address(page, "lane") == "1,0,0,7"
+        await expect(page.get_by_test_id("span")).to_have_text("3.00 s")
         await page.get_by_role("button", name="1 CUDA call failed").click()
         await expect(details(page)).to_contain_text("out of memory")
 

@@ -163,3 +163,15 @@ async def test_a_failed_answer_is_an_error_on_a_connection_that_stays_open(view,
         assert "ZeroDivisionError" in await ask(page, "search", text="k", after=0)
         assert (await ask(page, "status"))["events"] == 1
     assert "answering the dashboard failed" in caplog.text
+
+
+async def test_a_selection_inside_a_bar_of_many_steps_gets_a_bar_for_each(view):
+    work = [kernel(at * 1000, at * 1000 + 800, "abc"[at % 3]) for at in range(30_000)]
+    async with view(work) as page:
+        whole = await ask(page, "steps")
+        assert sum(bar["steps"] for bar in whole["bars"]) == 10_000 > 4 * len(whole["bars"])
+        part = await ask(page, "steps", span=[3 * MS, 3 * MS + 90_000])
+        half = await ask(page, "steps", span=[3 * MS, 18 * MS])
+    assert (part["renumbered"], {bar["steps"] for bar in part["bars"]}) == (True, {1})
+    assert (half["renumbered"], round(half["steady_count"], -2)) == (False, 5000)
+    assert half["mean"]["total_ns"] == part["bars"][5]["budget"]["total_ns"] == whole["mean"]["total_ns"] == 3000

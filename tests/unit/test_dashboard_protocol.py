@@ -70,6 +70,7 @@ async def test_real_answers_have_the_declared_types():
             "figures": {"table": "copies", "listing": {"order": "bytes"}},
             "selected": {"span": [span[1] // 2, span[1]]},
             "ranks": {},
+            "steps": {"span": [span[1] // 2, span[1]]},
             "compare": {"baseline": span},
             "details": {"lane": place["lane"], "span": [place["start"]] * 2, "end": place["end"]},
             "pick": {"lane": place["lane"], "span": span},

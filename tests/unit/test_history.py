@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from strategies import same_kind_events
-from support import ask, view_url
+from support import ask, view_url, write_recording
 from websockets.asyncio.client import connect
 
 import streamprof
@@ -155,3 +155,17 @@ async def test_older_spans_are_read_from_the_recording(tmp_path, recorded):
 def test_a_packed_leaf_gives_every_field_back(events):
     timed = [replace(event, start_ns=5 + number, end_ns=2**62) for number, event in enumerate(events)]
     assert [event for batch in unpack(pack([Batch.of(timed)]), [type(timed[0])]) for event in batch] == timed
+
+
+async def test_the_runs_extent_is_the_reports_whatever_threads_do_before_and_after(tmp_path):
+    epoch = 1_700_000_000_000_000_000
+    events = [
+        streamprof.HostSample("main", epoch, epoch + 900, 1, tid=1, samples=1, reason="python"),
+        streamprof.Kernel("k", epoch + 200, epoch + 300, 1, gpu="x"),
+    ]
+    path = write_recording(tmp_path / "a.arrows", events)
+    async with streamprof.open(path) as profiler, connect(view_url(await profiler.serve())) as page:
+        while not (status := await ask(page, "status"))["ended"]:
+            pass
+        figures, overview = await ask(page, "figures"), await ask(page, "overview", width=10)
+    assert status["extent"] == [figures["start_ns"], figures["end_ns"]] == [overview["start"], overview["end"]]

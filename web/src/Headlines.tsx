@@ -51,7 +51,7 @@ function stepTime({ steps }: Statistics): Tile | undefined {
 function describeScope(statistics: Statistics, selected: boolean, ended: boolean): string {
   const { steady, start_ns, end_ns } = statistics;
   const length = duration(end_ns - start_ns);
-  if (selected) return `These figures are of the selection: ${length}.`;
+  if (selected && !steady) return `These figures are of the selection: ${length}.`;
   if (!steady)
     return `These figures are of the whole run, with any start-up, since no step ${ended ? "repeats" : "has repeated yet"}.`;
   const teardown = ended ? ` and ${duration(steady.teardown_ns)} of teardown` : "";

@@ -50,7 +50,7 @@ const IDLE_COLOURS = new Map([
   ["sync", "#f28b8b"],
   ["cuda_call", "#f0b040"],
   ["queued", "#8c9aab"],
-  ["host", "#a5cdee"],
+  ["host", "#7fc4cf"],
   ["tracing", "#b3d1c8"],
 ]);
 

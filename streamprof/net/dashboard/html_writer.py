@@ -48,6 +48,8 @@ class HtmlWriter(AnalysisWriter):
         self._blind_spots = {name: deque[Times](maxlen=_MAX_BLIND_SPOTS) for name in ("lost", "paused")}
         self._drawn: dict[Times, Drawn] = {}
         self._new_bytes = 0
+        self._origin: int | None = None
+        """The first time in the stream, from which the dashboard counts too."""
 
     @staticmethod
     def render(analysis: Analysis, report: Report) -> bytes:
@@ -63,6 +65,8 @@ class HtmlWriter(AnalysisWriter):
                 self._draw_steps(self._analysis.report())
 
     def _index(self, batch: Batch[Event]) -> None:
+        if self._origin is None and (span := batch.span()):
+            self._origin = span[0]
         for index in (self._tracks, self._threads, self._range_shares):
             index.add(batch)
         if batch.type in (Loss, Pause):
@@ -93,8 +97,8 @@ class HtmlWriter(AnalysisWriter):
 
     def _rendered(self) -> bytes:
         report = self._analysis.report()
-        origin, drawings = report.start_ns, self._draw_steps(report)
-        drawings.append((None, draw(self._history, self._tracks, (origin, report.end_ns), RUN_WIDTH)))
+        origin, drawings = self._origin or 0, self._draw_steps(report)
+        drawings.append((None, draw(self._history, self._tracks, (report.start_ns, report.end_ns), RUN_WIDTH)))
         spots = {name: [(a - origin, b - origin) for a, b in spans] for name, spans in self._blind_spots.items()}
         context = Context(list(self._processes.values()), self._threads, spots, self._tracks.left_out)
         return save_run(Figures.of(Analysed(self._analysis, report, self._range_shares), origin), drawings, context)

@@ -61,10 +61,7 @@ export const findingsView: View = {
 function IdleLines({ session, statistics }: { session: Session; statistics: Statistics }) {
   return (
     <section class="idle-lines" aria-label="Lines that leave the GPU idle">
-      <h3>
-        Lines that leave {statistics.devices.length > 1 ? "the GPUs" : "the GPU"} idle
-        {statistics.steady && " in the steady state"}
-      </h3>
+      <h3>{statistics.steady ? "Steady idle time" : "Idle time"} by line</h3>
       {statistics.idle_lines.map((line) => (
         <p key={line.name} title={line.name}>
           <button type="button" class="link" onClick={() => showInFlameGraph(session, line, "idle")}>

@@ -13,6 +13,7 @@ from streamprof.model.launches import WithLaunches
 from streamprof.net.dashboard.base import Client, Question
 from streamprof.net.dashboard.feed import Feed
 from streamprof.net.dashboard.questions import Span, Unanswerable
+from streamprof.net.dashboard.views.saved import save_page
 from streamprof.subscribers.analysis_writer import AnalysisWriter
 
 MAX_EVENTS = 1_000_000
@@ -38,6 +39,8 @@ class DownloadQuestion(Question, tag="download", frozen=True):
             raise ValueError(f"the format must be one of {', '.join(_TITLES)}")
 
     async def answer(self, client: Client) -> bytes:
+        if self.format == ".html":
+            return await save_page(client, self.span and client.feed.absolute(self.span))
         writer = next(one for one in FORMATS if one.extension == self.format).writer_class()
         if isinstance(writer, type) and issubclass(writer, AnalysisWriter):
             # The page's own analysis is used, so the file has the page's figures however many events there were.
