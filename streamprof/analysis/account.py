@@ -1,7 +1,7 @@
 """Where one GPU's time went, over a part of a run."""
 
 import copy
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from streamprof.analysis.backlog import Columns
 from streamprof.analysis.idle import Explained
 from streamprof.analysis.idle_lines import IdleLines
-from streamprof.analysis.origins import add_totals
+from streamprof.analysis.key_totals import KeyTotals
 from streamprof.analysis.pieces import SHORT, BusyPieces, cut_to, sums
 from streamprof.model.columns import Array
 
@@ -30,7 +30,8 @@ class Account:
 
     def __init__(self) -> None:
         self.busy_ns = self.idle_ns = self.graph_nodes = 0
-        self.work: defaultdict[int, list[int]] = defaultdict(lambda: list(WorkTime()))
+        self.work = KeyTotals(3)
+        """The fields of a `WorkTime` for each key."""
         self.lines = IdleLines()
         self.gaps = Counter[int]()
         """How many gaps the host caused, by stall."""
@@ -44,7 +45,7 @@ class Account:
         """The keys and values are never changed in place, and there may be many."""
         other = copy.copy(self)
         vars(other).update({name: value.copy() for name, value in vars(self).items() if isinstance(value, dict)})
-        other.lines = IdleLines()
+        other.work, other.lines = copy.copy(self.work), IdleLines()
         other.lines.update(self.lines)
         return other
 
@@ -52,8 +53,7 @@ class Account:
         self.busy_ns += later.busy_ns
         self.idle_ns += later.idle_ns
         self.graph_nodes += later.graph_nodes
-        for key, totals in later.work.items():
-            self.work[key] = [mine + theirs for mine, theirs in zip(self.work[key], totals, strict=True)]
+        self.work.update(later.work)
         self.lines.update(later.lines)
         self.gaps.update(later.gaps)
         self.calls.update(later.calls)
@@ -63,11 +63,11 @@ class Account:
 
     def add_work(self, busy: BusyPieces, is_elementwise: Array) -> None:
         """`is_elementwise` has an entry for each key."""
-        lengths, elementwise = busy.end - busy.start, is_elementwise[busy.key]
+        lengths, elementwise = busy.end - busy.start, is_elementwise.take(busy.key)
         self.busy_ns += int(lengths.sum())
         self.graph_nodes += int(np.count_nonzero(busy.in_graph))
         chained = elementwise & np.append(False, elementwise[:-1])
-        add_totals(self.work, busy.key, np.ones(len(lengths)), busy.duration_ns, lengths, lengths * chained)
+        self.work.add(busy.key, busy.duration_ns, lengths, lengths * chained)
 
     def add_gaps(self, gaps: Explained, since: int, until: int) -> None:
         """Adds the parts of the gaps that lie in a span."""

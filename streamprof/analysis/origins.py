@@ -1,14 +1,14 @@
 """The report's tables of where time comes from: by line of Python, by operator and by stage."""
 
-import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from streamprof.analysis.call_tree import CallTree, Flame
 from streamprof.analysis.classes import class_of
 from streamprof.analysis.idle_lines import IdleAt
+from streamprof.analysis.key_totals import KeyTotals
 from streamprof.analysis.places import NOWHERE, Places
 from streamprof.analysis.results import IdleReason, SiteRow, Total
 from streamprof.analysis.stats import Cut, cut_to_span
@@ -18,17 +18,6 @@ from streamprof.model.batch import Batch
 from streamprof.model.columns import Array
 from streamprof.model.events import Event
 
-Work = Mapping[int, Sequence[int]]
-"""For each key, a count, a total time, and perhaps more."""
-
-
-def add_totals(work: defaultdict[int, list[int]], keys: Array, *values: Array) -> None:
-    """Adds each of some columns to the matching one of each key's totals."""
-    columns = [np.bincount(keys, column).astype(np.int64) for column in values]
-    used = np.flatnonzero(np.bincount(keys))
-    for key, *added in zip(used.tolist(), *(column[used].tolist() for column in columns), strict=True):
-        work[key] = list(map(operator.add, work[key], added))
-
 
 class Origins:
     """Counts GPU work by its origin, and joins that with the idle time of each place."""
@@ -37,15 +26,14 @@ class Origins:
         self._tree = CallTree() if flame_graphs else None
         self.places = Places(self._tree)
         self.keys = WorkKeys(self.places)
-        self._work: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])
+        self._work = KeyTotals(1)
         """A count and a total time for each key."""
         self._fetching = Counter[int]()
         """The time that DataLoader workers spent on loading data, by place."""
 
     def add_work(self, batch: Batch[Event], keys: Array, cut: Cut | None = None) -> None:
         """Adds GPU work, which must be timed."""
-        counted, lengths = (cut.counted, cut.ends - cut.starts) if cut else (batch.timed, batch.duration_ns)
-        add_totals(self._work, keys, counted, lengths)
+        self._work.add(keys, cut.ends - cut.starts if cut else batch.duration_ns, counted=cut.counted if cut else None)
 
     def add_samples(self, batch: Batch[Event], span: tuple[int, int] | None) -> None:
         """Adds host samples, which must be timed. Only those of workers that are loading data count here."""
@@ -65,11 +53,11 @@ class Origins:
     def classes(self) -> list[Total]:
         return self._totals(lambda key: class_of(key.kind, key.name))
 
-    def kernels(self, part: Work) -> list[Total]:
+    def kernels(self, part: KeyTotals) -> list[Total]:
         """Returns the kernels in a part of the work."""
         return self._totals(lambda key: key.name if key.kind == "kernel" else "", part)
 
-    def sites(self, idle: Iterable[IdleAt], part: Work | None = None) -> list[SiteRow]:
+    def sites(self, idle: Iterable[IdleAt], part: KeyTotals | None = None) -> list[SiteRow]:
         """Returns a row for each line with GPU time or idle time, the greatest sum of the two first.
 
         With `part`, the GPU time is of that part of the work alone.
@@ -115,7 +103,7 @@ class Origins:
         places = self.places.all
         return self._tree.flames((places[place].node, leaf, ns) for place, leaf, ns in times if place != NOWHERE)
 
-    def _totals(self, name_of: Callable[[WorkKey], str], part: Work | None = None) -> list[Total]:
+    def _totals(self, name_of: Callable[[WorkKey], str], part: KeyTotals | None = None) -> list[Total]:
         rows: dict[str, Total] = {}
         for code, (count, total_ns, *_) in (self._work if part is None else part).items():
             if name := name_of(self.keys.all[code]):

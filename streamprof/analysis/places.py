@@ -7,7 +7,7 @@ import numpy as np
 from streamprof.analysis.call_tree import ROOT, CallTree
 from streamprof.model import stacks
 from streamprof.model.batch import Batch
-from streamprof.model.columns import Array, distinct_rows, looked_up
+from streamprof.model.columns import Array, distinct_examples, looked_up
 from streamprof.model.events import Event, HostSample
 
 NOWHERE = 0
@@ -49,8 +49,8 @@ class Places:
         """Returns the place of each event. The kind must have a stack."""
         names = ("stack", "site", "reason", "gil_site") if batch.type is HostSample else ("stack", "site")
         columns = [batch.texts(name) for name in names]
-        codes, rows = distinct_rows([column.codes for column in columns])
-        places = [self.code(*(column.values[code] for column, code in zip(columns, row, strict=True))) for row in rows]
+        codes, rows = distinct_examples([column.codes for column in columns])
+        places = list(map(self.code, *(column.at(rows) for column in columns)))
         return looked_up(np.array(places, np.int32), codes)
 
     def code(self, stack: str, site: str, reason: str = "", gil_site: str = "") -> int:

@@ -86,7 +86,7 @@ def steady(run: SteadyState, time: TimeAnalysis, origins: Origins, whole: tuple[
         busy_share=total.busy_ns / max(total.busy_ns + total.idle_ns, 1),
         busy_ns=total.busy_ns,
         idle_ns=total.idle_ns,
-        gpu_work_ns=sum(WorkTime(*totals).total_ns for totals in total.work.values()),
+        gpu_work_ns=sum(WorkTime(*totals).total_ns for _, totals in total.work.items()),
         startup_ns=max(run.span[0] - whole[0], 0),
         teardown_ns=max(whole[1] - run.span[1], 0),
         kernels=origins.kernels(total.work),

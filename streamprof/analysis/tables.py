@@ -14,7 +14,7 @@ from streamprof.analysis.results import ApiRow, CopyRow, ErrorRow, KernelRow, Ra
 from streamprof.analysis.stats import Cut, Durations, Stats
 from streamprof.model.batch import Batch
 from streamprof.model.calls import group_of
-from streamprof.model.columns import Array, distinct_rows
+from streamprof.model.columns import Array, distinct_examples, distinct_rows
 from streamprof.model.events import ApiCall, Event, Kernel, Memcpy, Memset, Range
 
 OTHER = "(other names)"
@@ -90,10 +90,11 @@ class Tables:
         names = batch.texts("name")
         if batch.type is Kernel:
             self.stats["kernels"].add(*names, *times, cut=cut)
-            codes, rows = distinct_rows([names.codes, *(batch[column] for column in _DIMS)])
-            shapes = [(names.values[code], *dims) for code, *dims in rows]
+            dims = [batch[column] for column in _DIMS]
+            codes, rows = distinct_examples([names.codes, *dims])
+            shapes = list(zip(names.at(rows), *(column[rows].tolist() for column in dims), strict=True))
             self._shapes.add(codes, shapes, *times, cut=cut)
-            self._add_resources(batch, codes, shapes)
+            self._add_resources(batch, rows, shapes)
         elif batch.type is ApiCall:
             failed = has_failed(batch)
             self.stats["api"].add(*names, *times, cut=cut, failed=failed)
@@ -149,10 +150,8 @@ class Tables:
         """The first to happen first: later errors often follow from it."""
         return sorted((replace(row) for row in self._errors.values()), key=lambda row: row.first_at_ns)
 
-    def _add_resources(self, kernels: Batch[Event], codes: Array, shapes: list[tuple[Any, ...]]) -> None:
+    def _add_resources(self, kernels: Batch[Event], rows: Array, shapes: list[tuple[Any, ...]]) -> None:
         if len(self._resources) < _MAX_SHAPES and not all(map(self._resources.__contains__, shapes)):
-            rows = np.zeros(len(shapes), np.intp)
-            rows[codes] = np.arange(len(codes))
             shared = kernels["static_shared_bytes"][rows] + kernels["dynamic_shared_bytes"][rows]
             sizes = zip(kernels["registers"][rows].tolist(), shared.tolist(), strict=True)
             self._resources |= zip(shapes, sizes, strict=True)

@@ -1,5 +1,6 @@
 """Numbers for the different pieces of GPU work that a job repeats, in bounded memory."""
 
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from streamprof.analysis.places import Places
 from streamprof.analysis.tables import OTHER, is_pageable
 from streamprof.model.batch import Batch, Texts
-from streamprof.model.columns import Array, distinct_rows, looked_up, squeezed
+from streamprof.model.columns import Array, distinct_examples, looked_up
 from streamprof.model.events import Event, Kernel, Memcpy
 
 LARGE_GRID = 256
@@ -47,14 +48,17 @@ class WorkKeys:
         elif batch.type is Memcpy:
             dropped_bits = np.maximum(np.frexp(batch["bytes"])[1] - 8, 0)
             size, pageable = batch["bytes"] >> dropped_bits << dropped_bits, is_pageable(batch).astype(np.int8)
-        columns = [name.codes, self.places.of(batch), operator.codes, stage.codes, size, direction.codes, pageable]
-        codes, rows = distinct_rows(list(map(squeezed, columns)))
-        operators, stages = (list(map(self._bounded, column.values)) for column in (operator, stage))
-        keys = (
-            (batch.kind, name.values[n], place, operators[o], stages[s], size, direction.values[d], bool(p))
-            for n, place, o, s, size, d, p in rows
+        places = self.places.of(batch)
+        columns = [name.codes, places, operator.codes, stage.codes, size, direction.codes, pageable]
+        codes, rows = distinct_examples(columns)
+        operator, stage = (
+            column._replace(values=list(map(self._bounded, column.values))) for column in (operator, stage)
         )
-        return looked_up(np.array([self._code(key) for key in keys], np.int32), codes)
+        fields = name.at(rows), places[rows].tolist(), operator.at(rows), stage.at(rows), size[rows].tolist()
+        keys = list(zip(repeat(batch.kind), *fields, direction.at(rows), (pageable[rows] > 0).tolist()))
+        if None in (known := list(map(self._codes.get, keys))):
+            known = list(map(self._code, keys))
+        return looked_up(np.array(known, np.int32), codes)
 
     def _code(self, fields: tuple[object, ...]) -> int:
         if (code := self._codes.get(fields)) is not None:

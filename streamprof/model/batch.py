@@ -82,6 +82,10 @@ class Texts(NamedTuple):
     def equals(self, text: str) -> Array:
         return self.test(text.__eq__)
 
+    def at(self, rows: Array) -> list[str]:
+        """Returns the strings of some rows."""
+        return list(map(self.values.__getitem__, self.codes[rows].tolist()))
+
     def decoded(self) -> Array:
         return np.array(self.values, object)[self.codes]
 

@@ -150,6 +150,12 @@ def compact(codes: Array, table: Sequence[T]) -> tuple[Array, list[T]]:
 
 def distinct_rows(columns: Sequence[Array]) -> tuple[Array, list[tuple[int, ...]]]:
     """Each row's code, and the distinct rows that the codes stand for."""
+    codes, examples = distinct_examples(columns)
+    return codes, list(zip(*(column[examples].tolist() for column in columns), strict=True))
+
+
+def distinct_examples(columns: Sequence[Array]) -> tuple[Array, Array]:
+    """Each row's code, and for each code the position of a row that has it."""
     length = len(columns[0])
     keys, size = constant(0, np.dtype(np.int64), length), 1
     for column in columns:
@@ -163,7 +169,7 @@ def distinct_rows(columns: Sequence[Array]) -> tuple[Array, list[tuple[int, ...]
     examples = np.zeros(len(used), np.intp)
     if len(used) > 1:
         examples[codes] = np.arange(length)
-    return codes, list(zip(*(column[examples].tolist() for column in columns), strict=True))
+    return codes, examples
 
 
 def rows_by_code(codes: Array, size: int) -> list[Array]:

@@ -140,8 +140,11 @@ class GpuEvidence:
         return self._places[key.place].site
 
     def take_work(self, holds: Callable[[Work], object]) -> list[Work]:
-        taken = list(filter(holds, self.work))
-        self.work = [work for work in self.work if not holds(work)]
+        taken: list[Work] = []
+        left: list[Work] = []
+        for work in self.work:
+            (taken if holds(work) else left).append(work)
+        self.work = left
         return taken
 
     def calls(self, *activities: Activity) -> list[Calls]:

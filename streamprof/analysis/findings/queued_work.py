@@ -13,7 +13,7 @@ _USUAL_DELAY_NS = 5_000
 def queued_work(evidence: Evidence, gpu: GpuEvidence) -> Iterator[Finding]:
     if not (idle := gpu.take_idle(lambda one: not one.is_long and one.activity != Activity.UNKNOWN)):
         return
-    launches = sum(totals[0] for totals in gpu.account.work.values())
+    launches = sum(totals[0] for _, totals in gpu.account.work.items())
     each_ns = total_ns(idle) / max(launches, 1)
     are_tiny = each_ns <= _USUAL_DELAY_NS
     yield gpu.finding(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from streamprof.analysis.findings.evidence import Evidence, GpuEvidence
 from streamprof.analysis.findings.slow_kernels import slow_kernels
@@ -12,10 +13,15 @@ _ALREADY_FUSED = re.compile(r"^triton_|fusion|fused|^wrapped_", re.IGNORECASE)
 _SAVING = 0.8
 
 
+@lru_cache(maxsize=4096)
+def _is_fused(name: str) -> bool:
+    return bool(_ALREADY_FUSED.search(name))
+
+
 def unfused_elementwise(evidence: Evidence, gpu: GpuEvidence) -> Iterator[Finding]:
     return slow_kernels(
         gpu,
-        lambda work: work.class_name == "elementwise" and not _ALREADY_FUSED.search(work.key.name),
+        lambda work: work.class_name == "elementwise" and not _is_fused(work.key.name),
         lambda work: _SAVING * work.time.chained_ns,
         id="unfused_elementwise",
         title="Elementwise operations are not fused",

@@ -120,7 +120,7 @@ class Budgets:
         reasons = _reasons(pieces, places, stalls)[rows]
         times = np.bincount(bins * len(REASONS) + reasons, lengths - tracing_ns, count * len(REASONS))
         self._new[:, _IDLE] += times.astype(np.int64).reshape(count, -1)
-        self._new[:, _IDLE.start + _REASONS["tracing"]] += np.bincount(bins, tracing_ns, count).astype(np.int64)
+        np.add.at(self._new[:, _IDLE.start + _REASONS["tracing"]], bins, tracing_ns)
 
     def end(self) -> None:
         finished, self._new = self._new[self._skipped : -1], self._new[-1:].copy()
