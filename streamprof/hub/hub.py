@@ -92,14 +92,17 @@ class Hub:
         """Records that a subscriber has stopped, tells the user, and returns the error to raise to its readers."""
         if isinstance(cause, SubscriberError):
             return cause
-        reason = str(cause) if isinstance(cause, StreamprofError) else repr(cause)
+        cancelled = isinstance(cause, anyio.get_cancelled_exc_class())
+        reason = "it was cancelled" if cancelled else str(cause) if isinstance(cause, StreamprofError) else repr(cause)
         failure = SubscriberError(f"{name} stopped early, so its result is incomplete: {reason}")
         failure.__cause__ = cause
         if len(self.failures) < _MAX_NOTICES:
             self.failures.append(failure)
             # This notice is exempt from the limit on notices.
             self.notices.append(Notice(Code.SUBSCRIBER_FAILED, str(failure)))
-            logger.warning("%s", failure, exc_info=None if isinstance(cause, StreamprofError) else cause)
+            # Whoever cancels the block knows of it.
+            if not cancelled:
+                logger.warning("%s", failure, exc_info=None if isinstance(cause, StreamprofError) else cause)
         return failure
 
     def notify(self, notice: Notice) -> None:

@@ -194,3 +194,20 @@ async def test_a_predicate_that_raises_is_a_failure_of_its_trigger_and_the_other
         with pytest.raises(SubscriberError, match=r"predicate.*ZeroDivisionError"):
             await profiler.wait()
     assert (len(profiler.failures), len(trigger.snapshots)) == (1, 1)
+
+
+async def test_cancelling_the_block_logs_no_failure_and_leaves_no_clean_report(cuda, tmp_path, caplog):
+    async def profiled():
+        async with streamprof.launch([sys.executable, "-c", "import time; time.sleep(60)"]) as profiler:
+            await profiler.record(tmp_path / "a.arrows")
+            await profiler.serve()
+            analyzers.append(profiler.analyze())
+
+    analyzers = []
+    task = asyncio.create_task(profiled())
+    await until(lambda: analyzers)
+    task.cancel()
+    await asyncio.wait([task])
+    assert "stopped early" not in caplog.text
+    with pytest.raises(SubscriberError, match=r"the analysis stopped early.*it was cancelled"):
+        await analyzers[0].report()

@@ -53,7 +53,9 @@ def printed(source):
 def test_tail_prints_them_and_json_keeps_every_field(recording, json_export):
     events = printed(recording)
     assert Counter(event["kind"] for event in events) == dict.fromkeys(["kernel", "decode", "wait", "fan"], STEPS)
-    assert printed(json_export) == events
+    exported_events = printed(json_export)
+    assert [event for event in exported_events if event["kind"] != "step"] == events
+    assert len(exported_events) == len(events) + STEPS
 
 
 def test_json_draws_them_on_a_stream_a_lane_and_a_counter(json_export):
@@ -74,7 +76,7 @@ def test_perfetto_draws_them_on_a_stream_a_lane_and_a_counter(recording, tmp_pat
     titles = {packet.track_descriptor.uuid: packet.track_descriptor.name for packet in packets}
     events = [packet.track_event for packet in packets]
     slices = Counter(titles[event.track_uuid] for event in events if event.type == TrackEvent.TYPE_SLICE_BEGIN)
-    assert slices == dict.fromkeys(["GPU 0 stream 7", "GPU 0 stream 8", "Thread 5 waits"], STEPS)
+    assert slices == dict.fromkeys(["GPU 0 stream 7", "GPU 0 stream 8", "Thread 5 waits", "Thread -1 steps"], STEPS)
     assert [(titles[e.track_uuid], e.double_counter_value) for e in events if e.type == TrackEvent.TYPE_COUNTER] == [
         ("GPU 0 fan speed (rpm)", 900 + step) for step in range(STEPS)
     ]

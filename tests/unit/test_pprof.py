@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 
 import streamprof
 from streamprof import Kernel, Memcpy
-from streamprof.analysis import origins
+from streamprof.analysis import work_keys
 
 
 def pprof(path, *options):
@@ -70,7 +70,8 @@ async def test_a_source_with_no_stacks_has_its_kernels_whole_names(tmp_path):
 
 
 async def test_totals_hold_when_a_table_overflows_and_when_there_is_nothing(recording, tmp_path, monkeypatch):
-    monkeypatch.setattr(origins, "_MAX_KEYS", 2)
+    monkeypatch.setattr(work_keys, "_MAX_SIZED_KEYS", 1)
+    monkeypatch.setattr(work_keys, "_MAX_KEYS", 1)
     (path,) = await exported(recording, tmp_path / "a.pprof")
     assert totals(path) == totals_of(await report_on(recording))
     (path,) = await exported(write_recording(tmp_path / "empty.arrows"), tmp_path / "empty.pprof")
