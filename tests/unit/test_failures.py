@@ -196,18 +196,16 @@ async def test_a_predicate_that_raises_is_a_failure_of_its_trigger_and_the_other
     assert (len(profiler.failures), len(trigger.snapshots)) == (1, 1)
 
 
-async def test_cancelling_the_block_logs_no_failure_and_leaves_no_clean_report(cuda, tmp_path, caplog):
-    async def profiled():
-        async with streamprof.launch([sys.executable, "-c", "import time; time.sleep(60)"]) as profiler:
-            await profiler.record(tmp_path / "a.arrows")
-            await profiler.serve()
-            analyzers.append(profiler.analyze())
+def test_a_cancelled_subscriber_has_failed_but_logs_no_traceback(caplog):
+    async def cancel_all():
+        async with streamprof.open(FRAME_LOOP, replay=True) as profiler:
+            analyzer = profiler.analyze()
+            await asyncio.sleep(0)
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            await until(lambda: profiler.failures)
+            await analyzer.report()
 
-    analyzers = []
-    task = asyncio.create_task(profiled())
-    await until(lambda: analyzers)
-    task.cancel()
-    await asyncio.wait([task])
-    assert "stopped early" not in caplog.text
     with pytest.raises(SubscriberError, match=r"the analysis stopped early.*it was cancelled"):
-        await analyzers[0].report()
+        asyncio.run(cancel_all())
+    assert caplog.records == []
