@@ -123,6 +123,18 @@ async def test_a_budget_never_detaches_amid_graphs_and_several_threads(launched,
         assert any("budget cannot be met" in notice and "graphs" in notice for notice in profiler.notices) == risky
 
 
+async def test_a_budget_does_not_detach_before_it_has_seen_a_thread_that_was_blocked(launched):
+    async with launched(budget=0.5, paused=True) as (profiler, job):
+        await job.say(
+            THREAD.format("any(cuda.launch_graph('node', 2, ns=10) or time.sleep(0.001) for _ in iter(int, 1))")
+        )
+        await job.say(THREAD.format("any(time.sleep(0.3) or cuda.launch() for _ in iter(int, 1))"))
+        await profiler.resume()
+        await profiler._source.rest(True)
+        assert await job.say("Cupti().finalized") == "0"
+        assert ["several threads" in notice for notice in profiler.notices] == [True]
+
+
 async def test_with_streamprof_killed_it_detaches_at_the_next_call(program):
     async with command("run", "--no-serve", "--detach", *program(OBEDIENT)) as process:
         process.stdin.write(b"cuda.launch(ns=5e8) or Cupti().finalized\n")

@@ -23,6 +23,7 @@ constexpr Millis kPollInterval{1};
 
 // The state that lasts from a start or resume until the next pause or stop.
 struct TracingPeriod {
+  const Steady::time_point began = Steady::now();
   TakeoverCheck takeover;
   int64_t collected_ns = now_ns();  // When CUPTI was last asked how many records it had dropped.
   EnabledKinds kinds;
@@ -74,6 +75,7 @@ class Capture {
 
   // Defined in stop_tracing.cpp.
   void stop_tracing(Steady::time_point deadline);
+  void watch_threads();
   std::string prepare_to_detach(std::optional<ClosedGate>& gate, Steady::time_point& deadline);
   void drain_with_gate_closed(ClosedGate& gate, Steady::time_point& deadline);
   bool wait_for_submitted_work(Steady::time_point& deadline);
@@ -90,6 +92,7 @@ class Capture {
   std::optional<TracingPeriod> period_;
   std::optional<HostSampler> host_sampler_;  // It may exist while those two do.
   bool cannot_sample_host_ = false;
+  bool has_watched_threads_ = false;
 
   bool injected_ = false;  // If false, this is `profile()`, and the program may be waiting to start another capture.
   int64_t started_ns_ = 0;

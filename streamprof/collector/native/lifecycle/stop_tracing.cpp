@@ -16,6 +16,8 @@ constexpr Millis kWorkTimeoutAtExit{250};
 constexpr Millis kDeliveryTimeout{250};
 // A thread that has made no CUDA call for this long is considered idle.
 constexpr Millis kIdleAfter{50};
+// How long a budget traces before it first detaches.
+constexpr Millis kTimeToWatchThreads{1'000};
 
 bool is_exiting() { return collector().process.is_exiting(); }
 
@@ -60,6 +62,7 @@ std::string describe_time(int64_t time_ns, int64_t started_ns) {
 void Capture::stop_tracing(Steady::time_point deadline) {
   const bool pausing = !stop_deadline_;
   collector().state.move_to(TracingState::Stopping);
+  if (settings_.budgeted && pausing) watch_threads();
   wait_for_submitted_work(deadline);
 
   std::optional<ClosedGate> gate;
@@ -108,6 +111,15 @@ void Capture::stop_tracing(Steady::time_point deadline) {
     notify(Notice{code::kNotDetached, outcome + "CUPTI stays attached, and launches stay slower: " + obstacle});
   }
   release_cupti(detaching && obstacle.empty() ? TracingState::Detached : TracingState::Paused);
+}
+
+// Only the threads that have been seen to submit work are known to need holding, and a brief trace misses those that
+// are blocked or between launches. So this goes on tracing until one period has lasted long enough to have seen them.
+void Capture::watch_threads() {
+  while (!has_watched_threads_ && !is_exiting() && channel_.connected()) {
+    step(kPollInterval);
+    has_watched_threads_ = Steady::now() - period_->began >= kTimeToWatchThreads;
+  }
 }
 
 // On success, this returns an empty string, the gate is sealed, the GPU is idle and no thread is about to launch.
