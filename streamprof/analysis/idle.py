@@ -91,6 +91,7 @@ class GapExplainer:
         self._places = backlog.keys.places.all
         self._key_places = np.array([key.place for key in backlog.keys.all], np.int32)
         self._in_backward = np.array([key.stage == "backward" for key in backlog.keys.all], bool)
+        self._main_threads: dict[int, int] = {}
 
     def explain(self, work: Columns, busy_until: Array, result: GapStatistics) -> Iterator[Explained]:
         """Explains the gap before each piece of one GPU's work, which is in order, and adds the causes to `result`."""
@@ -158,7 +159,11 @@ class GapExplainer:
         return stall
 
     def _samples(self, thread: int, calls: Columns, since: int, until: int, helps_backward: bool) -> Samples | None:
-        """Returns a thread's samples. An autograd thread runs none of the user's lines, so it gets its caller's."""
+        """Returns a thread's samples, or those of the thread that it works for.
+
+        An autograd thread runs none of the user's lines, and a library's own thread, such as one of those that do
+        JAX's copies, runs no Python at all.
+        """
         held = self._backlog.table("sample")
         if not len(held["end"]):
             return None
@@ -167,8 +172,20 @@ class GapExplainer:
             in_backward, is_users = np.array([(place.in_backward, place.is_users) for place in self._places]).T
             callers = (pids_of(held) == thread >> 32) & in_backward[held["place"]]
             own = callers | (own & is_users[held["place"]] if (callers & ~own).any() else own)
+        if not own.any():
+            own = held["thread"] == self._main_thread(thread >> 32)
         runs = rows_of(held, own & (held["end"] >= since) & (held["start"] <= until))
         return Samples.of_runs(runs["start"], runs["end"], runs["samples"], runs["place"], np.sort(calls["start"]))
+
+    def _main_thread(self, pid: int) -> int:
+        """Returns the thread of a process that makes the most calls from Python, or else its first."""
+        if pid not in self._main_threads:
+            calls = self._backlog.table("call")
+            threads, counts = np.unique(
+                calls["thread"][(pids_of(calls) == pid) & (calls["place"] != NOWHERE)], return_counts=True
+            )
+            self._main_threads[pid] = int(threads[counts.argmax()]) if len(threads) else pid << 32 | pid
+        return self._main_threads[pid]
 
     def _located(
         self, host: _HostPieces, gaps: Columns, calls: Columns, samples: Samples | None, graph_launches: Array

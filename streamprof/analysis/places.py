@@ -28,6 +28,7 @@ class Place(NamedTuple):
     """Whether it is a sample of a thread that was inside `backward()`."""
     in_compiler: bool = False
     """Whether it is a launch that a compiler made, as when autotuning."""
+    library_site: str = ""
 
     @property
     def is_users(self) -> bool:
@@ -67,8 +68,9 @@ class Places:
             stack, gil_site, reason = stacks.NO_STACK, "", reason if reason in stacks.REASONS else ""
         code = self._codes.setdefault((hash(stack), site, reason, gil_site), len(self.all))
         if code == len(self.all):
-            node = self._tree.node(stacks.decode(stack)) if self._tree else ROOT
-            in_backward = bool(reason) and stacks.stage_of(stacks.decode(stack)) == "backward"
-            in_compiler = not reason and any(stacks.is_autotuner(frame.file) for frame in stacks.decode(stack))
-            self.all.append(Place(site, node, reason, gil_site, in_backward, in_compiler))
+            frames = stacks.decode(stack)
+            node = self._tree.node(frames) if self._tree else ROOT
+            in_backward = bool(reason) and stacks.stage_of(frames) == "backward"
+            in_compiler = not reason and any(stacks.is_autotuner(frame.file) for frame in frames)
+            self.all.append(Place(site, node, reason, gil_site, in_backward, in_compiler, stacks.library_site(frames)))
         return code

@@ -120,6 +120,12 @@ def site_frame(stack: Stack) -> Frame | None:
     return frame if frame and owner_of(frame.file) != Owner.FRAMEWORK else None
 
 
+def library_site(stack: Stack) -> str:
+    """Returns the innermost line outside the framework if it is a library's that the user's code called, or else ""."""
+    frame = next((frame for frame in reversed(stack) if owner_of(frame.file) != Owner.FRAMEWORK), None)
+    return f"{frame.file}:{frame.line}" if frame and frame is not site_frame(stack) else ""
+
+
 def within_package(path: str) -> str:
     """Returns the part of a path after site-packages, or "" if it is not in an installed package."""
     return path[installed.end() :] if (installed := _INSTALLED.match(path)) else ""

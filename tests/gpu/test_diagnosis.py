@@ -76,7 +76,12 @@ async def test_llamas_graph_has_the_lines_and_counts_of_its_eager_run():
     run = await trace(sys.executable, "-c", program, cwd=shared("jobs"))
     run.assert_whole()
     eager = Counter((kernel.site, kernel.operator) for kernel in run.of(Kernel) if kernel.range == "eager")
-    assert Counter((kernel.site, kernel.operator) for kernel in run.of(Kernel) if kernel.graph_id) == eager
+    replayed = Counter((kernel.site, kernel.operator) for kernel in run.of(Kernel) if kernel.graph_id)
+    # The head is a layer of PyTorch's own, so its line is the one that calls the model.
+    source = shared("jobs/llama.py").resolve()
+    capturing = source.read_text().splitlines().index("        logits = model(x)") + 1
+    assert eager.pop(("<string>:2", "aten::linear")) == replayed.pop((f"{source}:{capturing}", "aten::linear")) == 1
+    assert replayed == eager
     assert eager.total() > 200
 
 

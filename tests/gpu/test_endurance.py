@@ -55,11 +55,11 @@ async def test_a_hundred_million_kernels_in_flat_memory_and_cpu_time(python, tmp
     made = await assert_nothing_is_lost(python("graph_replays", "--replays", 100_000), tmp_path / "a.arrows", watch)
     assert made == 100_000_000
     assert_flat(host.server, host.job, on_gpu)
-    assert max(host.server) <= 400
     for name, seconds in {"streamprof": host.server_seconds, "the job": host.job_seconds}.items():
         each = [later - earlier for earlier, later in pairwise(seconds)]
         print(f"CPU seconds of {name} for each ten million:", [round(one, 1) for one in each])
         assert median(each[-3:]) < 1.2 * median(each[1:4])
+    assert max(host.server) <= 400
 
 
 @pytest.mark.parametrize("ranges", ["streamprof", "nvtx"])

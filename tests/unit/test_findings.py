@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 from simulated_job import MS, TORCH, US, Job, site
 from support import DECODE, FRAME_LOOP, TRAIN, cli, report_on, shared, write_recording
 
@@ -249,3 +250,25 @@ def test_markdown_is_short_and_keeps_names_inert():
 def test_the_markdown_option():
     assert "### Findings\n\n- **The GPU finishes kernels faster" in cli("report", DECODE, "--markdown").stdout
     assert "choose one" in cli("report", DECODE, "--markdown", "--json").stderr
+
+
+def test_a_gap_that_a_librarys_own_thread_ends_goes_to_the_line_of_the_thread_that_it_serves():
+    job = Job()
+    for _ in range(STEPS):
+        job.run(10, 30 * MS)
+        job.launch(11, MS, "upload", tid=99)
+        job.launch(12, MS, "compute")
+        job.synchronize(13)
+    job.events = [replace(one, stack=(), site="") if one.tid == 99 else one for one in job.events]
+    first = job.analysed().report().findings[0]
+    assert (first.id, first.sites) == ("host_stalls", [site(10)])
+
+
+def test_where_one_line_runs_a_library_the_librarys_line_follows_it():
+    collate = Frame("/env/lib/python3.12/site-packages/transformers/collator.py", 153, "collate")
+    job = Job()
+    for _ in range(STEPS):
+        job.run(10, 30 * MS, collate, Frame(f"{TORCH}/functional.py", 1, "stack"))
+        job.launch(10, MS, "compute")
+        job.synchronize(10)
+    assert job.analysed().report().findings[0].sites == [site(10), f"{collate.file}:153"]

@@ -9,11 +9,12 @@ from urllib.request import urlopen
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from simulated_job import MS, US, Job, site
+from msgspec.structs import replace
+from simulated_job import MS, TORCH, US, Job, origin, site
 from support import cli, exported, report_on, shared, write_recording
 
 import streamprof
-from streamprof import Kernel, Pause, Range, Step
+from streamprof import Frame, Kernel, Pause, Range, Step
 from streamprof.analysis import time_use
 from streamprof.analysis.steps import budgets, finder
 from streamprof.analysis.steps.events import StepEvents
@@ -232,6 +233,29 @@ def test_an_autotuner_is_start_up_although_it_repeats_for_longer():
     report = job.analysed(stacks=False).report()
     assert (report.steps.count, report.steps.mean_ns, report.findings) == (200, 5 * MS, [])
     assert report.steady.kernels[0].name.startswith("node")
+
+
+def test_an_autotuner_that_waits_for_each_launch_is_not_joined_to_a_loop_that_waits_too():
+    job = Job()
+    for trial in range(300):
+        job.launch(3, 50 * US, "delay")
+        job.launch(3, 50 * US, f"candidate {trial % 3}")
+        job.synchronize(3)
+    for _ in range(100):
+        job.run(18, 30 * MS)
+        job.copy(19, 200 * US, "HtoD", 10**7)
+        job.replay(19, [20 * US] * 26)
+        job.synchronize(20)
+    report = job.analysed().report()
+    assert (report.steps.count, report.findings[0].sites) == (100, [site(18)])
+
+
+def test_a_graph_is_the_same_after_its_nodes_have_been_updated_from_another_stack():
+    job = Job()
+    for _ in range(20):
+        job.replay(20, [MS] * 5)
+    job.events[1:6] = [replace(node, **origin(90, Frame(f"{TORCH}/_ops.py", 1, "build"))) for node in job.events[1:6]]
+    assert job.analysed().report().steps.count == 20
 
 
 def test_a_later_loop_takes_over_from_one_that_has_ended(monkeypatch):

@@ -44,6 +44,7 @@ class Idle(NamedTuple):
     before_graph: bool
     label: Cause
     """The range or the call that the host spent most of those gaps in, other than a range that marks the steps."""
+    library_site: str
 
     @property
     def is_long(self) -> bool:
@@ -56,6 +57,7 @@ class Work(NamedTuple):
     """The time that it added to the GPU's busy time."""
     key: WorkKey
     time: WorkTime
+    library_site: str
 
     @property
     def class_name(self) -> str:
@@ -72,6 +74,7 @@ class Calls(NamedTuple):
     site: str
     total_ns: int
     calls: int
+    library_site: str
 
 
 def total_ns(parts: Iterable[Idle | Work | Calls]) -> int:
@@ -79,11 +82,20 @@ def total_ns(parts: Iterable[Idle | Work | Calls]) -> int:
 
 
 def top_sites(parts: Iterable[tuple[str, int] | Idle | Work | Calls]) -> list[str]:
-    """Returns the lines with the most time, without those under 5% of it."""
-    times = Counter[str]()
+    """Returns the lines with the most time, without those under 5% of it.
+
+    One line may run a whole library, as `trainer.train()` does. So the library's lines with over 20% follow.
+    """
+    times, in_libraries = Counter[str](), Counter[str]()
     for part in parts:
         times[part[0]] += part[1]
-    return [site for site, time_ns in times.most_common() if site and 20 * time_ns >= times.total()][:_MAX_SITES]
+        in_libraries[getattr(part, "library_site", "")] += part[1]
+    return [
+        site
+        for counter, min_share in ((times, 0.05), (in_libraries, 0.2))
+        for site, time_ns in counter.most_common()
+        if site and time_ns >= min_share * times.total()
+    ][:_MAX_SITES]
 
 
 class GpuEvidence:
@@ -96,7 +108,9 @@ class GpuEvidence:
         keys, places, labels = time.backlog.keys.all, time.backlog.keys.places, list(time.backlog.labels)
         self._places = places.all
         self.work = [
-            Work(self.site_of(keys[code]), times.busy_ns, keys[code], times)
+            Work(
+                self.site_of(keys[code]), times.busy_ns, keys[code], times, self._places[keys[code].place].library_site
+            )
             for code, totals in account.work.items()
             if (times := WorkTime(*totals)).launches
         ]
@@ -107,7 +121,7 @@ class GpuEvidence:
             next_work = keys[stall.next_work] if stall.next_work >= 0 else None
             explanation = one.reason, one.activity, one.stall, place.gil_site, next_work, stall.before_graph
             label = labels[HOST if step_name(labels[stall.label].name) else stall.label]
-            self.idle.append(Idle(place.site, one.total_ns - one.tracing_ns, *explanation, label))
+            self.idle.append(Idle(place.site, one.total_ns - one.tracing_ns, *explanation, label, place.library_site))
             self.tracing_ns += one.tracing_ns
         self.stall_ns = Counter[int]()
         for idle in self.idle:
@@ -149,7 +163,7 @@ class GpuEvidence:
 
     def calls(self, *activities: Activity) -> list[Calls]:
         return [
-            Calls(self._places[key[0]].site, self.account.calls_ns[key], count)
+            Calls(self._places[key[0]].site, self.account.calls_ns[key], count, self._places[key[0]].library_site)
             for key, count in self.account.calls.items()
             if key[1] in activities
         ]

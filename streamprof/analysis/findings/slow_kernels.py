@@ -25,8 +25,8 @@ def slow_kernels(
 ) -> Iterator[Finding]:
     """Yields a finding if mending the kernels that pass a test would save a large enough share of the busy time."""
     kernels = gpu.take_work(lambda work: work.key.kind == "kernel" and holds(work))
-    savings = [(work.site, round(saving(work))) for work in kernels]
-    stake = gpu.saving_ns(sum(time_ns for _, time_ns in savings))
+    savings = [work._replace(total_ns=round(saving(work))) for work in kernels]
+    stake = gpu.saving_ns(total_ns(savings))
     if stake >= min_share * gpu.account.busy_ns > 0:
         largest = max(kernels, key=lambda work: work.total_ns)
         yield gpu.finding(

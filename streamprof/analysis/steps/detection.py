@@ -131,6 +131,17 @@ def _whole_level(found: _Candidates, launches: Launches) -> int:
     return int(waits[0]) if len(waits) and only_layers else level
 
 
+def _without_earlier_waits(found: _Candidates) -> _Candidates:
+    """Waits are all alike, so they can join the job's loop to an earlier and quicker one, such as an autotuner's."""
+    waits = found.id == _WAIT
+    if waits.any() and not waits.all():
+        best = int(np.where(waits, 0, found.score).argmax())
+        same_time = found.score[best] >= 0.9 * found.score[waits]
+        if same_time & (found.launches[waits] > 1.5 * (found.last[best] - found.first[best])):
+            return found.where(~waits)
+    return found
+
+
 def find_loop(launches: Launches) -> Loop | None:
     """Returns the loop that the launches spend most time in, or None if nothing repeats."""
     if launches.size <= _MIN_INTERVALS or not len((found := _candidates(launches)).id):
@@ -142,6 +153,7 @@ def find_loop(launches: Launches) -> Loop | None:
         found = training.where(training.launches >= 0.7 * training.launches.max())
         row = _levels(found)[0]
     else:
+        found = _without_earlier_waits(found)
         best = int(found.score.argmax())
         first, last = found.first[best], found.last[best]
         # A loop in the set-up, such as the one that makes a model's layers, is not the job's.

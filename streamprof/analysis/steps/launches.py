@@ -87,13 +87,14 @@ class Symbols:
     def __init__(self, keys: WorkKeys) -> None:
         self._keys = keys
         self._codes: dict[tuple[object, ...], int] = {}
-        self._table = np.zeros((2, 0), np.int32)
+        self._table = np.zeros((3, 0), np.int32)
 
     def launches(self, work: Columns) -> tuple[Launches, Array]:
         """Returns the launches of one process's work, and the times at which it asked for downloads."""
         if new := self._keys.all[self._table.shape[1] :]:
             self._table = np.hstack([self._table, np.array(list(map(self._describe, new)), np.int32).T])
-        symbol, marks = self._table[0].take(work["key"]), self._table[1].astype(np.uint8).take(work["key"])
+        symbol = self._table[:2].take(work["key"] + work["in_graph"] * self._table.shape[1])
+        marks = self._table[2].astype(np.uint8).take(work["key"])
         launch = work["launch"] if work["launch"].all() else np.where(work["launch"] > 0, work["launch"], work["start"])
         downloads = launch[marks == Mark.DOWNLOAD]
         rows = np.flatnonzero(symbol >= 0)
@@ -110,10 +111,11 @@ class Symbols:
         marks = np.where(is_graph, merged.marks & np.uint8(Mark.HAS_STACK) | np.uint8(Mark.GRAPH), merged.marks)
         return merged._replace(symbol=merged.symbol * 2 + is_graph, marks=marks), downloads
 
-    def _describe(self, key: WorkKey) -> tuple[int, int]:
+    def _describe(self, key: WorkKey) -> tuple[int, int, int]:
+        """Returns its symbol, its symbol as a graph's node, and its marks."""
         place = self._keys.places.all[key.place]
         if (key.kind in ("memcpy", "memset") and key.direction != "HtoD") or place.in_compiler:
-            return -1, Mark.DOWNLOAD * (key.direction == "DtoH")
+            return -1, -1, Mark.DOWNLOAD * (key.direction == "DtoH")
         marks = Mark.UPLOAD * (key.direction == "HtoD") | Mark.HAS_STACK * (key.place != NOWHERE)
         marks |= Mark.IN_MODULE * (key.stage in ("forward", "backward"))
         identity: tuple[object, ...] = key.name, key.place, key.stage
@@ -121,4 +123,9 @@ class Symbols:
             marks, identity = marks | Mark.OPTIMIZER, (place.site,)
         elif not key.stage and _OPTIMIZER_KERNEL.search(key.name):
             marks |= Mark.OPTIMIZER
-        return self._codes.setdefault(identity, len(self._codes)), marks
+        # A node's stack changes when its graph is updated, as JAX does after the first launch. Its line stays.
+        as_node = key.name, place.site, key.stage
+        return self._code(identity), self._code(as_node), marks
+
+    def _code(self, identity: tuple[object, ...]) -> int:
+        return self._codes.setdefault(identity, len(self._codes))
