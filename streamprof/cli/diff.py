@@ -47,7 +47,7 @@ def diff(
     reports = [anyio.run(report_on, [source], seconds, since, until) for source in (before, after)]
     result = streamprof.diff(*reports)
     if output is not None:
-        write_diff(output, reports[0], reports[1], result, overwrite=overwrite)
+        write_diff(output, (before, after), reports, result, overwrite=overwrite)
         say(f"wrote {output}")
     if json:
         print_json(result)

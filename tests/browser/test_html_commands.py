@@ -48,6 +48,7 @@ async def test_a_comparison_has_the_figures_of_diff(page, tmp_path):
     diff = json.loads(cli("diff", *runs, "--json", "-o", tmp_path / "d.html").stdout)
     async with offline(page, tmp_path / "d.html"):
         await expect(page.get_by_test_id("step")).to_contain_text(f"10.0 ms\N{MINUS SIGN}{-diff['step']['change']:.1%}")
+        await expect(page.get_by_role("heading", level=3)).to_have_text(["Before: a.arrows", "After: b.arrows"])
         await expect(page.locator(".row td:first-child")).to_have_text([row["name"] for row in diff["kernels"]])
         await page.get_by_role("button", name="Lines' idle time").click()
         await expect(page.locator(".row").first).to_contain_text(duration(-diff["site_idle"][0]["added_ns"]))

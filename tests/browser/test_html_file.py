@@ -5,6 +5,7 @@ import re
 import pytest
 from pages import assert_budget, lanes, names, offline, open_tab, report, rows
 from playwright.async_api import expect
+from simulated_ranks import Ranks
 from stepping_job import record_job
 from support import TRAIN, exported, report_on, shared, write_recording
 
@@ -62,6 +63,20 @@ async def test_its_timeline_lines_and_flame_graph_can_be_explored(page, tmp_path
         await expect(page.get_by_role("treeitem", name="waiting for a DataLoader")).to_be_visible()
 
 
+async def test_it_has_the_ranks_of_a_job_that_has_several(page, tmp_path):
+    path = write_recording(tmp_path / "a.arrows", Ranks(4).train(30, late=[2]).events)
+    figures = report(path)
+    (straggler,) = (one for one in figures["findings"] if one["id"] == "straggler")
+    await exported(path, tmp_path / "a.html")
+    async with offline(page, tmp_path / "a.html", view="tab=ranks"):
+        await expect(page.get_by_test_id("waiting")).to_have_text(straggler["evidence"])
+        await expect(page.get_by_role("table", name="Collectives").locator("td:nth-child(6)")).to_have_text(
+            [duration(row["waiting_ns"]) for row in figures["collectives"]]
+        )
+        await page.get_by_label("Columns").select_option(label="by detected step")
+        await expect(page.get_by_test_id("worst-rank")).to_contain_text("Rank 2 has the most")
+
+
 @pytest.mark.parametrize("scripts", [True, False])
 async def test_names_stay_text(browser, tmp_path, scripts):
     await exported(record_job(tmp_path / "a.arrows", gemm=HOSTILE, command=HOSTILE), tmp_path / "a.html")
@@ -78,6 +93,7 @@ async def test_a_source_with_no_events(page, tmp_path):
     await exported(write_recording(tmp_path / "a.arrows"), tmp_path / "a.html")
     async with offline(page, tmp_path / "a.html"):
         await expect(page.get_by_role("tabpanel")).to_have_text("There is no GPU work here.")
+        await expect(page.get_by_role("tab", name="Ranks")).to_have_count(0)
 
 
 async def test_a_notebooks_summary_takes_the_colours_of_its_page(page, tmp_path):

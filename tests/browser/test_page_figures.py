@@ -20,7 +20,7 @@ async def test_headlines_findings_and_idle_time(page):
     async with showing(page, FRAME_LOOP):
         await expect(page.get_by_test_id("busy")).to_contain_text(f"{figures['steady']['busy_share']:.1%} busy")
         await expect(page.get_by_test_id("busy")).to_contain_text(
-            f"{device['busy_ns'] / device['span_ns']:.1%} over the whole run"
+            f"{device['busy_ns'] / device['span_ns']:.1%} from first work to last"
         )
         await expect(page.get_by_test_id("top-kernel")).to_contain_text("render_julia")
         await expect(page.get_by_test_id("fix-first")).to_contain_text(

@@ -2,7 +2,7 @@
 
 import re
 
-from pages import open_tab, showing
+from pages import details, open_tab, showing
 from playwright.async_api import expect
 from simulated_ranks import EPOCH, MS, SECOND, Ranks, inside, outside, pid_of, sample
 from support import shared, write_recording
@@ -30,6 +30,16 @@ async def test_a_real_job_without_ranges_is_compared_by_its_detected_steps(page)
     async with showing(page, shared("recordings/ddp.arrows"), view="tab=ranks"):
         await page.get_by_label("Columns").select_option(label="by detected step")
         await expect(page.get_by_test_id("worst-rank")).to_contain_text(re.compile(r"Rank 1 has the most: 3\d"))
+
+
+async def test_a_communication_kernels_details_name_its_own_collective(page, tmp_path):
+    async with showing(page, write_recording(tmp_path / "a.arrows", Ranks(2).train(3).events)):
+        await page.get_by_label("Search the timeline").fill("nccl")
+        for number, rank in ((0, 0), (0, 1), (1, 0)):
+            await page.keyboard.press("Enter")
+            await expect(details(page).get_by_label("Collectives")).to_have_text(
+                f"all_reduce number {number} of 25.0 MB, as rank {rank} of 2, on communicator world"
+            )
 
 
 async def test_a_hang_is_named_on_every_tab_and_listed_in_now(page, tmp_path):

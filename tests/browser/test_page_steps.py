@@ -1,12 +1,12 @@
 """The Steps view and the steady state, against the figures of `report --json`."""
 
 import pytest
-from pages import EPOCH, assert_budget, in_address, names, open_tab, report, showing
+from pages import EPOCH, assert_budget, details, in_address, names, open_tab, report, showing
 from playwright.async_api import expect
 from stepping_job import record_job
 from support import command, printed_url, write_recording
 
-from streamprof import Graph, Kernel
+from streamprof import Graph, GraphNode, Kernel
 from streamprof.analysis.units import duration
 
 
@@ -79,6 +79,19 @@ async def test_a_run_in_which_nothing_repeats_and_a_graph_was_traced_whole(page,
         await expect(page.get_by_test_id("scope")).to_contain_text("of the whole run")
         await open_tab(page, "Kernels")
         await expect(page.get_by_role("tabpanel")).to_contain_text("lacks the work inside 1 graph launch.")
+
+
+async def test_a_graph_that_was_traced_whole_lists_its_nodes_and_is_not_called_a_copy(page, tmp_path):
+    nodes = GraphNode("softmax", 2, "/job/model.py:8"), GraphNode("void ns::gemm<8>(int)", 12, "/job/model.py:7")
+    events = [Kernel("k", EPOCH, EPOCH + 50, gpu="x"), Graph("Graph 3", EPOCH + 50, EPOCH + 900, gpu="x", nodes=nodes)]
+    async with showing(page, write_recording(tmp_path / "a.arrows", events)):
+        await expect(page.get_by_role("region", name="Overview")).to_contain_text("Graphs and copies")
+        await expect(page.get_by_test_id("top-kernel")).to_contain_text("100.0% of kernel time outside graphs")
+        await page.get_by_label("Search the timeline").fill("Graph 3")
+        await page.keyboard.press("Enter")
+        await expect(details(page).get_by_label("Nodes").locator("p")).to_have_text(
+            ["12 \N{MULTIPLICATION SIGN} gemm<8>model.py:7", "2 \N{MULTIPLICATION SIGN} softmaxmodel.py:8"]
+        )
 
 
 LIVE_JOB = """

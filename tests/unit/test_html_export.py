@@ -4,10 +4,12 @@ import random
 
 import numpy as np
 from saved_pages import data_of
+from simulated_ranks import Ranks
 from support import exported, write_recording
 
 from streamprof import Batch, Kernel, Loss
 from streamprof.net.dashboard import html_file, html_writer
+from streamprof.net.dashboard.views import saved as saved_run
 
 EPOCH = 1_700_000_000_000_000_000
 KERNELS_A_STEP = 50
@@ -35,6 +37,32 @@ def test_the_slowest_step_is_whole_although_it_left_the_history_long_before_the_
         inside = [count for at, count in zip(lane["start"], lane["count"], strict=True) if start <= at < end]
         assert inside == [1] * KERNELS_A_STEP
     assert sum(whole["timeline"]["lanes"][0]["count"]) == len(ends)
+
+
+def test_a_long_run_with_large_steps_and_many_names_is_under_5_mb(tmp_path):
+    """A day of 100 steps, each of 20,000 kernels on 16 streams, with names and times that do not compress."""
+    noise, random_times, steps, kernels = random.Random(0), np.random.default_rng(0), 100, 20_000
+    names = [noise.randbytes(1000).hex() for _ in range(2000)]
+    batch = Batch.of([Kernel(noise.choice(names), pid=1, gpu="x", stream=at % 16) for at in range(kernels)])
+    writer, now = html_writer.HtmlWriter((tmp_path / "a.html").open("wb")), EPOCH
+    for _ in range(steps):
+        ends = now + np.cumsum(lengths := random_times.integers(1000, 90_000_000, kernels))
+        writer.write([batch.replace(start_ns=ends - lengths, end_ns=ends)])
+        now = int(ends[-1])
+    writer.close()
+
+    assert (tmp_path / "a.html").stat().st_size < 5_000_000
+    saved = data_of(tmp_path / "a.html")
+    assert saved["statistics"]["end_ns"] == now - EPOCH > 24 * 3600 * 10**9
+    assert [one["title"] for one in saved["timelines"]] == ["Typical step", "Slowest step", "Whole run"]
+    assert sum(sum(lane["count"]) for lane in saved["timelines"][-1]["timeline"]["lanes"]) == steps * kernels
+
+
+async def test_a_job_with_too_many_ranks_for_the_file_keeps_its_straggler(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved_run, "_RANKS", 3)
+    await exported(write_recording(tmp_path / "a.arrows", Ranks(8).train(20, late=[6]).events), tmp_path / "a.html")
+    ranks = data_of(tmp_path / "a.html")["ranks"][""]
+    assert ([row["rank"] for row in ranks["rows"]], ranks["rank_count"]) == ([0, 1, 6], 8)
 
 
 async def test_long_names_that_do_not_compress_are_cut_to_fit_and_stay_different(tmp_path, monkeypatch):

@@ -63,13 +63,16 @@ function Panels(inputs: SessionInputs) {
   const { state, update, status } = session;
   const reply = useStatistics(session);
   const { statistics, error } = reply;
+  // The overview is of the whole run, even while the statistics are of a selection without graphs.
+  const hasGraphs = useRef(false);
+  hasGraphs.current ||= !!statistics?.counts.graph;
   useKeys({ Escape: () => update(state.event ? { event: null } : { selection: null }) });
   if (!status.extent) return <p class="panel empty">{emptyText(status)}</p>;
   return (
     <>
       <Notices texts={[session.problem, error, ...(statistics?.notes ?? [])]} />
       <Headlines session={session} selected={!!state.selection} {...reply} />
-      <OverviewPanel session={session} />
+      <OverviewPanel session={session} hasGraphs={hasGraphs.current} />
       <TimelinePanel session={session} />
       <Tabs session={session} {...reply} />
     </>

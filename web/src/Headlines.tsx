@@ -1,7 +1,7 @@
 // The tiles at the top: how busy the GPU is, its step, its top kernel and line, and what to fix first.
 
 import type { ComponentChildren } from "preact";
-import { count, describeCause, describeStake, duration, nameGpu, percent } from "./format";
+import { count, describeCause, describeStake, duration, instant, nameGpu, percent } from "./format";
 import { useWidth } from "./hooks";
 import { Names } from "./names";
 import type { Device, Statistics, TopKernel } from "./protocol";
@@ -28,7 +28,7 @@ function busy(statistics: Statistics): Tile {
     only ? nameGpu(only) : devices.length ? `${count(devices.length)} GPUs` : "GPU",
     (traced ? share : "No GPU work") + soFar(statistics),
     steady
-      ? `${percent(overall)} over the whole run`
+      ? `${percent(overall)} from first work to last`
       : cause
         ? `Most idle time: ${describeCause(cause).replace(/^./, (first) => first.toLowerCase())}`
         : devices.length > 1
@@ -39,12 +39,7 @@ function busy(statistics: Statistics): Tile {
 
 function stepTime({ steps }: Statistics): Tile | undefined {
   if (!steps) return undefined;
-  return [
-    "steps",
-    `Mean of ${count(steps.steady_count)} ${steps.steady_count === 1 ? "step" : "steps"}`,
-    duration(steps.mean_ns),
-    `median ${duration(steps.p50_ns)}`,
-  ];
+  return ["steps", "Mean step", duration(steps.mean_ns), `median ${duration(steps.p50_ns)}`];
 }
 
 /** Says which part of the run the tiles describe. */
@@ -56,7 +51,8 @@ function describeScope(statistics: Statistics, selected: boolean, ended: boolean
     return `These figures are of the whole run, with any start-up, since no step ${ended ? "repeats" : "has repeated yet"}.`;
   const teardown = ended ? ` and ${duration(steady.teardown_ns)} of teardown` : "";
   const kept = duration(steady.end_ns - steady.start_ns);
-  return `These figures are of the steady state: ${kept} of the run's ${length}, without ${duration(steady.startup_ns)} of start-up${teardown}.`;
+  const from = instant(steady.start_ns, Math.max((steady.end_ns - steady.start_ns) / 100, 1));
+  return `These figures are of the steady state, from ${from}: ${kept} of the run's ${length}, without ${duration(steady.startup_ns)} of start-up${teardown}.`;
 }
 
 function TopName({ rows }: { rows: TopKernel[] }) {
@@ -80,7 +76,7 @@ function topKernel(statistics: Statistics): Tile {
     "kernels",
     label,
     <TopName key="name" rows={rows} />,
-    `${percent(top.share)} of kernel time, ${launches}`,
+    `${percent(top.share)} of kernel time${statistics.counts.graph ? " outside graphs" : ""}, ${launches}`,
   ];
 }
 
@@ -105,7 +101,7 @@ function fixFirst(statistics: Statistics, session: Session): Tile {
     return [
       "findings",
       label,
-      <span key="title" class="warn">
+      <span key="title" class="warn" title={finding.title}>
         {finding.title}
       </span>,
       describeStake(finding, statistics),

@@ -7,6 +7,8 @@ import type { Session } from "./session";
 import { FOLLOWING, pan } from "./timeline/viewport";
 
 const CLASSES = { compute: "Compute", comm: "Communication", copy: "Copies", idle: "Idle" };
+// What a graph that was traced whole ran is not known, so it counts with the work that is not a kernel.
+const WITH_GRAPHS = { ...CLASSES, copy: "Graphs and copies" };
 
 function draw(
   canvas: HTMLCanvasElement,
@@ -56,7 +58,7 @@ function openInsteadOfChoosing(event: KeyboardEvent): void {
   menu.showPicker?.();
 }
 
-export function OverviewPanel({ session }: { session: Session }) {
+export function OverviewPanel({ session, hasGraphs }: { session: Session; hasGraphs: boolean }) {
   const { link, state, update } = session;
   const [canvas, width] = useCanvas();
   const [drag, setDrag] = useState<Span | null>(null);
@@ -95,7 +97,7 @@ export function OverviewPanel({ session }: { session: Session }) {
     <section class="panel overview" aria-label="Overview">
       <header>
         <h2>Overview</h2>
-        {Object.entries(CLASSES).map(([name, text]) => (
+        {Object.entries(hasGraphs ? WITH_GRAPHS : CLASSES).map(([name, text]) => (
           <span key={name} class="faint">
             <i class="swatch" style={{ background: `var(--${name})` }} />
             {text}

@@ -228,6 +228,17 @@ export interface ChangeTable {
   scaled: boolean;
 }
 
+/** These are the fields of a `Collective`. */
+export interface CollectiveCall {
+  name: string;
+  bytes: number;
+  communicator: string;
+  rank: number;
+  size: number;
+  sequence: number;
+  peer: number;
+}
+
 /** The collectives of one operation and size on one communicator. Counts and times are summed over ranks. */
 export interface CollectiveRow {
   name: string;
@@ -288,6 +299,11 @@ export interface Details extends Place {
    */
   links: LinkedEvent[];
   link_count: number;
+  /** For a graph that was traced whole, what was captured into it. */
+  nodes: Node[];
+  /** For a communication kernel, the first of the `collective_count` that it ran. A group has several. */
+  collectives: CollectiveCall[];
+  collective_count: number;
 }
 
 /** One physical GPU's busy time, idle time and memory. */
@@ -443,6 +459,13 @@ export interface Match extends Place {
   matches: number;
 }
 
+/** A `GraphNode`, with short names. */
+export interface Node {
+  name: string;
+  count: number;
+  site: string;
+}
+
 /** A line, an operator or a stage. Only a line has idle time. */
 export interface OriginRow {
   /** For a line, "file:line in function". */
@@ -537,6 +560,8 @@ export interface RankColumns {
 
 export interface Ranks {
   rows: RankColumns[];
+  /** An HTML file may have fewer rows than this. */
+  rank_count: number;
   /** How many steps there are. The columns are the latest of those. */
   step_count: number;
   has_detected_steps: boolean;
@@ -598,6 +623,8 @@ export interface SavedRun {
   lines: Record<string, OriginTable>;
   /** For each measure, the graph with framework frames folded, and the one without. */
   flames: Record<string, [FlameGraph, FlameGraph]>;
+  /** The Ranks tab by time and by detected step, if the run has ranks or collectives. */
+  ranks: Record<string, Ranks>;
   timelines: SavedTimeline[];
 }
 
@@ -623,6 +650,8 @@ export interface Shape extends Timing {
 
 /** One of the two runs. */
 export interface Side {
+  /** The name of its file or folder. An address may hold a token, so it has none. */
+  title: string;
   verdict: string[];
   /** That of the steady state, if there is a `step`, and otherwise of the whole run. */
   busy_share: number;

@@ -18,6 +18,8 @@ from streamprof.net.dashboard.views.compare import ChangeRow
 class Side(Struct):
     """One of the two runs."""
 
+    title: str
+    """The name of its file or folder. An address may hold a token, so it has none."""
     verdict: list[str]
     busy_share: float
     """That of the steady state, if there is a `step`, and otherwise of the whole run."""
@@ -49,8 +51,9 @@ def check_path(path: str, *, overwrite: bool) -> None:
         raise already_exists(path)
 
 
-def write_diff(path: str, before: Report, after: Report, diff: Diff, *, overwrite: bool) -> None:
-    """Raises `RecordingError` if the file cannot be written."""
+def write_diff(path: str, sources: Sequence[str], reports: Sequence[Report], diff: Diff, *, overwrite: bool) -> None:
+    """`sources` and `reports` are of the run before and the run after. Raises `RecordingError` if it cannot write."""
+    before, after = map(_side, sources, reports)
     page = _as_html(before, after, diff)
     try:
         with open(path, "wb" if overwrite else "xb") as file:
@@ -59,7 +62,7 @@ def write_diff(path: str, before: Report, after: Report, diff: Diff, *, overwrit
         raise RecordingError(f"cannot write a comparison to {path}: {error.strerror or error}") from error
 
 
-def _as_html(before: Report, after: Report, diff: Diff) -> bytes:
+def _as_html(before: Side, after: Side, diff: Diff) -> bytes:
     tables: list[tuple[str, list[Change], Callable[[Sequence[str]], Sequence[str]], bool]] = [
         ("Kernels", diff.kernels, short_names, False),
         ("Lines' idle time", diff.site_idle, short_sites, True),
@@ -76,10 +79,14 @@ def _as_html(before: Report, after: Report, diff: Diff) -> bytes:
             shorts = shorten([change.name for change in kept])
             rows = [ChangeRow(**structs.asdict(one), short=short) for one, short in zip(kept, shorts, strict=True)]
             saved += [ChangeTable(title, rows, len(changes), scaled)] if rows else []
-        return SavedDiff(_side(before), _side(after), diff.kernel_total, diff.notes, saved)
+        return SavedDiff(before, after, diff.kernel_total, diff.notes, saved)
 
     return html_file(content)
 
 
-def _side(report: Report) -> Side:
-    return Side(report.verdict, (report.steady or report).busy_share, report.steps.budget if report.steps else None)
+def _side(source: str, report: Report) -> Side:
+    title = os.path.basename(os.path.abspath(source)) if os.path.exists(source) else ""
+    budget = report.steps.budget if report.steps else None
+    return Side(
+        os.fsencode(title).decode(errors="replace"), report.verdict, (report.steady or report).busy_share, budget
+    )

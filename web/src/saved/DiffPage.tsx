@@ -15,7 +15,7 @@ import { Verdict } from "../views/Verdict";
 const SCALED_COLUMNS: Column<ChangeRow>[] = [
   ...CHANGE_COLUMNS.slice(0, 2),
   { title: "Total before", field: "total_before_ns", cell: (row) => duration(row.total_before_ns) },
-  { title: "Total now", field: "total_after_ns", cell: (row) => duration(row.total_after_ns) },
+  { title: "Total after", field: "total_after_ns", cell: (row) => duration(row.total_after_ns) },
 ];
 
 function Tile(props: { id: string; label: string; values: string[]; change: number | null; note?: string }) {
@@ -78,7 +78,7 @@ export function DiffPage({ diff }: { diff: SavedDiff }) {
         <div class="columns">
           {Object.entries({ Before: before, After: after }).map(([title, side]) => (
             <section key={title} class="verdict" aria-label={title}>
-              <h3>{title}</h3>
+              <h3>{side.title ? `${title}: ${side.title}` : title}</h3>
               <Verdict sentences={side.verdict} />
             </section>
           ))}

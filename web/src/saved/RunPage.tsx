@@ -7,7 +7,7 @@ import type { SavedRun, SavedTimeline, Status } from "../protocol";
 import { useSession } from "../session";
 import { useViewState } from "../state";
 import { TimelinePanel } from "../timeline/TimelinePanel";
-import { VIEWS } from "../views";
+import { SAVED_TABS, VIEWS } from "../views";
 import { Choice } from "../views/Choice";
 import { Tabs } from "../views/Tabs";
 import { answersFrom } from "./answers";
@@ -56,7 +56,7 @@ export function RunPage({ run }: { run: SavedRun }) {
       </header>
       <Notices texts={[session.problem, partial, ...statistics.notes]} />
       <Headlines {...{ session, statistics }} selected={run.is_selection} />
-      <Tabs {...{ session, statistics }} />
+      <Tabs {...{ session, statistics }} tabs={run.ranks[""] ? [...SAVED_TABS, "ranks"] : SAVED_TABS} />
       {timelines.length > 0 && (
         <TimelinePanel session={session}>
           <Choice

@@ -11,6 +11,7 @@ export function answersFrom(run: SavedRun): Answerer {
   const answers: { [K in Ask]?: (question: Questions[K]) => Answers[K] | undefined } = {
     steps: () => run.steps,
     lines: ({ by = "site" }) => run.lines[by],
+    ranks: ({ step = "" }) => run.ranks[step] ?? run.ranks[""],
     flames(question) {
       const graph = run.flames[question.of ?? "gpu"]?.[question.fold ? 0 : 1];
       return graph && flamesFor(graph, question);

@@ -1,5 +1,5 @@
-import { count, duration, instant } from "../format";
-import type { Details, Place } from "../protocol";
+import { count, duration, instant, size } from "../format";
+import type { CollectiveCall, Details, Node, Place } from "../protocol";
 import { Stack } from "../Stack";
 
 const LINKS_SHOWN = 3;
@@ -34,9 +34,51 @@ export function EventDetails({ event, onGo, onClose }: Props) {
         <p class="faint">and {count(event.link_count - LINKS_SHOWN)} more</p>
       )}
       <Fields rows={rows} />
+      {event.collectives.length > 0 && (
+        <section aria-label="Collectives">
+          {event.collectives.map((one, i) => (
+            <p key={i}>{describeCollective(one)}</p>
+          ))}
+          {event.collective_count > event.collectives.length && (
+            <p class="faint">and {count(event.collective_count - event.collectives.length)} more</p>
+          )}
+        </section>
+      )}
       {event.stack.length > 0 && <Stack frames={event.stack} />}
       <Fields rows={Object.entries(event.fields)} />
+      {event.nodes.length > 0 && <Nodes nodes={event.nodes} />}
     </aside>
+  );
+}
+
+function describeCollective(call: CollectiveCall): string {
+  const [number, bytes] = [
+    call.sequence >= 0 && `number ${count(call.sequence)}`,
+    call.bytes > 0 && `of ${size(call.bytes)}`,
+  ];
+  return [
+    [call.name, number, bytes].filter(Boolean).join(" "),
+    call.rank >= 0 && `as rank ${call.rank}${call.size > 0 ? ` of ${count(call.size)}` : ""}`,
+    call.peer >= 0 && `with rank ${call.peer}`,
+    call.communicator && `on communicator ${call.communicator}`,
+  ]
+    .filter(Boolean)
+    .join(", ");
+}
+
+function Nodes({ nodes }: { nodes: Node[] }) {
+  return (
+    <section aria-label="Nodes">
+      <h3>Nodes, which were not timed</h3>
+      {nodes.map((node, i) => (
+        <p key={i} class="node" title={node.name}>
+          <span class="clip">
+            {count(node.count)} × {node.name}
+          </span>
+          <span class="faint">{node.site}</span>
+        </p>
+      ))}
+    </section>
   );
 }
 

@@ -7,12 +7,13 @@ import { type Column, type OpenRow, SortableTable } from "./SortableTable";
 import type { View } from "./view";
 
 const mean = (total: number, events: number) => (events ? duration(total / events) : "–");
-export const signed = (value: number, format: (size: number) => string) => (
-  <span class={value > 0 ? "bad" : value < 0 ? "good" : ""}>
-    {value > 0 ? "+" : value < 0 ? "−" : ""}
-    {format(Math.abs(value))}
-  </span>
-);
+
+/** A change that would be shown as zero has no sign and no colour. */
+export function signed(value: number, format: (size: number) => string) {
+  const text = format(Math.abs(value));
+  if (text === format(0)) return text;
+  return <span class={value > 0 ? "bad" : "good"}>{(value > 0 ? "+" : "−") + text}</span>;
+}
 
 export const CHANGE_COLUMNS: Column<ChangeRow>[] = [
   {
@@ -27,9 +28,9 @@ export const CHANGE_COLUMNS: Column<ChangeRow>[] = [
   },
   { title: "Time added", field: "added_ns", cell: (row) => signed(row.added_ns, duration) },
   { title: "Mean before", cell: (row) => mean(row.total_before_ns, row.count_before) },
-  { title: "Mean now", cell: (row) => mean(row.total_after_ns, row.count_after) },
+  { title: "Mean after", cell: (row) => mean(row.total_after_ns, row.count_after) },
   { title: "Count before", field: "count_before", cell: (row) => count(row.count_before) },
-  { title: "Count now", field: "count_after", cell: (row) => count(row.count_after) },
+  { title: "Count after", field: "count_after", cell: (row) => count(row.count_after) },
 ];
 
 const describe = ([start, end]: Span) =>

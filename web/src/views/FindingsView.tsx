@@ -135,7 +135,7 @@ function FindingsView({ session, statistics }: { session: Session; statistics: S
         <section aria-label="Idle time">
           <h3>
             Idle for {duration(device.idle_ns)}
-            {statistics.steady && " in the whole run"}{" "}
+            {statistics.steady && " from first work to last"}{" "}
             {devices.length > 1 && (
               <select
                 aria-label="GPU"

@@ -147,7 +147,8 @@ function RanksView({
       one.clock_offset_ns ? [[one.host, one.clock_offset_ns] as const] : [],
     ),
   );
-  const steps = statistics.ranges.rows.filter((row) => row.name === step || (row.count >= 2 && row.kernels));
+  const ranges = session.saved ? [] : statistics.ranges.rows;
+  const steps = ranges.filter((row) => row.name === step || (row.count >= 2 && row.kernels));
   const columns = rows[0]?.compute.length ?? 0;
   const showCell = (row: RankColumns, i: number) => {
     const span: Span = [at(row.edges, i), at(row.edges, i + 1)];
@@ -239,6 +240,12 @@ function RanksView({
       {answer && answer.step_count > columns && columns > 0 && (
         <p class="faint">
           These are the latest {columns} of {count(answer.step_count)} steps.
+        </p>
+      )}
+      {answer && answer.rank_count > rows.length && (
+        <p class="faint">
+          This file has {count(rows.length)} of the {count(answer.rank_count)} ranks, with the stragglers
+          among them.
         </p>
       )}
       {offsets.size > 0 && (

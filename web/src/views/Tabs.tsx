@@ -3,12 +3,11 @@ import { useKeys } from "../hooks";
 import type { Session } from "../session";
 import { MAX_TEXT_LENGTH } from "../state";
 import type { StatisticsReply } from "../statistics";
-import { SAVED_TABS, TABS, type Tab, VIEWS } from ".";
+import { TABS, type Tab, VIEWS } from ".";
 import type { ViewContent } from "./view";
 
-export function Tabs(props: { session: Session } & StatisticsReply) {
+export function Tabs({ tabs = TABS, ...props }: { session: Session; tabs?: Tab[] } & StatisticsReply) {
   const { state, update } = props.session;
-  const tabs = props.session.saved ? SAVED_TABS : TABS;
   const tab = tabs.includes(state.tab) ? state.tab : "findings";
   useKeys(Object.fromEntries(tabs.map((name, i) => [i + 1, () => update({ tab: name })])));
 

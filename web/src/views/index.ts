@@ -26,7 +26,7 @@ export type Tab = keyof typeof VIEWS;
 
 export const TABS = Object.keys(VIEWS) as Tab[];
 
-/** The tabs of an HTML file. The others need a server. */
+/** The tabs of an HTML file. It may have Ranks too. The others need a server. */
 export const SAVED_TABS: Tab[] = [
   "findings",
   "steps",

@@ -1,20 +1,21 @@
-"""The details of one event of the timeline: its fields, and its launch or the work that it launched."""
+"""The details of one event of the timeline: its fields, what it holds or is part of, and its launch or its work."""
 
 from itertools import chain, islice
 from typing import Annotated
 
 import anyio
 import msgspec
-from msgspec import Meta, structs
+from msgspec import Meta, Struct, structs
 
-from streamprof.analysis.names import short_name
-from streamprof.model.batch import Batch
+from streamprof.analysis.collectives.libraries import is_communication
+from streamprof.analysis.names import short_name, short_names, short_site
+from streamprof.model.batch import Batch, events_of
 from streamprof.model.calls import SUBMITTING
-from streamprof.model.events import ApiCall, Event, GpuWork, Trait
+from streamprof.model.events import ApiCall, Collective, Event, GpuWork, Graph, Kernel, Trait
 from streamprof.model.stacks import REASONS
 from streamprof.net.dashboard.base import Client, Question
 from streamprof.net.dashboard.feed import Feed
-from streamprof.net.dashboard.frames import StackFrame, stack_for_page
+from streamprof.net.dashboard.frames import StackFrame, shortened, stack_for_page
 from streamprof.net.dashboard.places import ALL_TIME, EpochPlace, drawn_batches, event_at
 from streamprof.net.dashboard.questions import LaneKey, Place, Span, Time
 from streamprof.timeline.history import History
@@ -22,12 +23,32 @@ from streamprof.timeline.marks import Lane
 
 _MAX_LINKS = 20
 _ORIGIN_FIELDS = ("site", "operator", "stage", "reason", "gil_site")
-_NOT_LISTED = {"name", "stack", *_ORIGIN_FIELDS}
+_NOT_LISTED = {"name", "stack", "nodes", *_ORIGIN_FIELDS}
 _LISTED_LAST = {*Event.__struct_fields__, *GpuWork.__struct_fields__, "raw_name"} - {"range"}
 
 
 class LinkedEvent(Place, frozen=True):
     name: str
+
+
+class Node(Struct):
+    """A `GraphNode`, with short names."""
+
+    name: str
+    count: int
+    site: str
+
+
+class CollectiveCall(Struct):
+    """These are the fields of a `Collective`."""
+
+    name: str
+    bytes: int
+    communicator: str
+    rank: int
+    size: int
+    sequence: int
+    peer: int
 
 
 class Details(Place, frozen=True):
@@ -44,6 +65,11 @@ class Details(Place, frozen=True):
     links: list[LinkedEvent]
     """The call that launched it or, for a call, the first of the `link_count` pieces of work that it launched."""
     link_count: int
+    nodes: list[Node]
+    """For a graph that was traced whole, what was captured into it."""
+    collectives: list[CollectiveCall]
+    """For a communication kernel, the first of the `collective_count` that it ran. A group has several."""
+    collective_count: int
 
 
 class DetailsQuestion(Question, tag="details", frozen=True):
@@ -65,6 +91,7 @@ class DetailsQuestion(Question, tag="details", frozen=True):
         if (event := event_at(history, place)) is None:
             return None
         linked, launch_ns = _linked(history, event), _launch_ns(event)
+        collectives = _collectives(history, event)
         return Details(
             **structs.asdict(place.for_page(origin)),
             kind=event.kind,
@@ -78,6 +105,11 @@ class DetailsQuestion(Question, tag="details", frozen=True):
                 for other in islice(chain.from_iterable(linked), _MAX_LINKS)
             ],
             link_count=sum(map(len, linked)),
+            nodes=_nodes(event),
+            collectives=[
+                msgspec.convert(one, CollectiveCall, from_attributes=True) for one in collectives[:_MAX_LINKS]
+            ],
+            collective_count=len(collectives),
         )
 
 
@@ -98,6 +130,25 @@ def _fields(event: Event) -> dict[str, str]:
         for name, value in sorted(structs.asdict(event).items(), key=lambda item: item[0] in _LISTED_LAST)
         if name not in _NOT_LISTED and (value != getattr(blank, name) or name == "result")
     }
+
+
+def _nodes(event: Event) -> list[Node]:
+    nodes = sorted(event.nodes, key=lambda node: -node.count) if isinstance(event, Graph) else []
+    shorts = short_names([node.name for node in nodes])
+    return [Node(shortened(short), one.count, short_site(one.site)) for one, short in zip(nodes, shorts, strict=True)]
+
+
+def _collectives(history: History, event: Event) -> list[Collective]:
+    if not (isinstance(event, Kernel) and is_communication(event.name)):
+        return []
+    batches = (batch for leaf in history.leaves(event.start_ns, event.start_ns) for batch in leaf.batches())
+    return [
+        one
+        for one in events_of(Collective, batches)
+        if (one.pid, one.gpu, one.stream) == (event.pid, event.gpu, event.stream)
+        and one.start_ns <= event.start_ns
+        and event.end_ns <= one.end_ns
+    ]
 
 
 def _linked(history: History, event: Event) -> list[Batch[Event]]:

@@ -1,6 +1,7 @@
 """The Ranks tab: who waits for whom, and how each rank spent its time, by slice of time or by step."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 
 import anyio
@@ -45,6 +46,8 @@ class RankColumns(Struct):
 
 class Ranks(Struct):
     rows: list[RankColumns]
+    rank_count: int
+    """An HTML file may have fewer rows than this."""
     step_count: int
     """How many steps there are. The columns are the latest of those."""
     has_detected_steps: bool
@@ -67,7 +70,7 @@ class RanksQuestion(Question, tag="ranks", frozen=True):
         feed, span, steps = client.feed, client.feed.absolute(self.span), None
         detected = await feed.analyzer.inspect(Analysis.step_edges)
         if self.step == DETECTED_STEPS:
-            steps = {pid: _within(edges[:-1], edges[1:], *span) for pid, edges in detected.items()}
+            steps = _detected_within(detected, span)
         elif self.step:
             steps = await anyio.to_thread.run_sync(_ranges_named, feed, self.step, *span, limiter=feed.slow)
         results, (rows, step_count) = await feed.analyzer.inspect(
@@ -77,17 +80,25 @@ class RanksQuestion(Question, tag="ranks", frozen=True):
             results = CollectiveResults([], [], [])
             with suppress(Unanswerable):
                 results = await client.analyses.inspect(span, lambda one: one.analysis.collectives.results())
-        late = [one.rank for one in results.stragglers.ranks] if results.stragglers else []
-        collectives = results.collectives
-        return Ranks(
-            rows,
-            step_count,
-            bool(detected),
-            describe_waiting(results),
-            late,
-            collectives[:_MAX_COLLECTIVES],
-            len(collectives),
-        )
+        return _ranks(results, rows, step_count, has_detected_steps=bool(detected))
+
+
+def saved_ranks(analysis: Analysis, span: tuple[int, int], origin: int) -> dict[str, Ranks]:
+    """Returns the answer for each `step` that needs no events. It is empty if there is one rank and no collective."""
+    results, detected = analysis.collectives.results(), analysis.step_edges()
+    if len(analysis.collectives.members.by_rank()) < 2 and not results.collectives:
+        return {}
+    choices: dict[str, Steps | None] = {"": None, DETECTED_STEPS: _detected_within(detected, span)}
+    return {
+        name: _ranks(results, *_columns(analysis, span, steps, origin), has_detected_steps=bool(detected))
+        for name, steps in choices.items()
+    }
+
+
+def _ranks(results: CollectiveResults, rows: list[RankColumns], step_count: int, *, has_detected_steps: bool) -> Ranks:
+    late = [one.rank for one in results.stragglers.ranks] if results.stragglers else []
+    shown, count = results.collectives[:_MAX_COLLECTIVES], len(results.collectives)
+    return Ranks(rows, len(rows), step_count, has_detected_steps, describe_waiting(results), late, shown, count)
 
 
 def _columns(whole: Analysis, span: tuple[int, int], steps: Steps | None, origin: int) -> tuple[list[RankColumns], int]:
@@ -111,9 +122,13 @@ def _columns(whole: Analysis, span: tuple[int, int], steps: Steps | None, origin
     return rows, count
 
 
-def _within(starts: Array, ends: Array, since: int, until: int) -> tuple[Array, Array]:
-    inside = (ends > since) & (starts < until)
-    return starts[inside], ends[inside]
+def _detected_within(detected: Mapping[int, Array], span: tuple[int, int]) -> Steps:
+    steps = {}
+    for pid, edges in detected.items():
+        starts, ends = edges[:-1], edges[1:]
+        inside = (ends > span[0]) & (starts < span[1])
+        steps[pid] = starts[inside], ends[inside]
+    return steps
 
 
 def _ranges_named(feed: Feed, name: str, start: int, end: int) -> Steps:

@@ -15,6 +15,7 @@ from streamprof.net.dashboard.spans import Analysed
 from streamprof.net.dashboard.views import saved_timelines as timelines
 from streamprof.net.dashboard.views.flames import FlameGraph, FlamesQuestion
 from streamprof.net.dashboard.views.lines import LinesQuestion, OriginTable
+from streamprof.net.dashboard.views.ranks import Ranks, saved_ranks
 from streamprof.net.dashboard.views.saved_timelines import Context, Drawn, SavedTimeline, Step
 from streamprof.net.dashboard.views.statistics import Statistics, StatisticsQuestion
 from streamprof.net.dashboard.views.status import Process
@@ -22,6 +23,7 @@ from streamprof.net.dashboard.views.steps import StepChart, step_chart
 
 _FLAME_WIDTH = 8192
 _GPUS_IN_DETAIL = 256
+_RANKS = 1024
 
 
 class SavedRun(Struct):
@@ -35,6 +37,8 @@ class SavedRun(Struct):
     """The table for each grouping."""
     flames: dict[str, tuple[FlameGraph, FlameGraph]]
     """For each measure, the graph with framework frames folded, and the one without."""
+    ranks: dict[str, Ranks]
+    """The Ranks tab by time and by detected step, if the run has ranks or collectives."""
     timelines: list[SavedTimeline]
 
 
@@ -46,20 +50,21 @@ class Figures(NamedTuple):
     statistics: Statistics
     steps: StepChart
     graphs: dict[Measure, Graph]
+    ranks: dict[str, Ranks]
 
     @staticmethod
     def of(analysed: Analysed, origin: int, *, partial: bool = False) -> "Figures":
         analysis, report, _ = analysed
         statistics = StatisticsQuestion().statistics(analysed, origin, partial=partial)
         graphs = {of: Graph(FlameTree(analysis.flames(of)), whole_time_ns(report, of)) for of in get_args(Measure)}
-        return Figures(analysed, origin, statistics, step_chart(analysed, origin), graphs)
+        ranks = saved_ranks(analysis, (report.start_ns, report.end_ns), origin)
+        return Figures(analysed, origin, statistics, step_chart(analysed, origin), graphs, ranks)
 
 
 def save_run(figures: Figures, drawings: Sequence[tuple[Step | None, Drawn]], context: Context) -> bytes:
     """Returns the HTML file. It has no command line or address, since those may hold secrets."""
-    analysed, origin, statistics, steps, graphs = figures
+    analysed, origin, statistics, steps, graphs, ranks = figures
     lines = {by: LinesQuestion(by=by).table(analysed) for by in ("site", "operator", "stage")}
-    title = ", ".join(list(dict.fromkeys(process.name for process in context.processes if process.name))[:3])
 
     def content(shrink: int) -> SavedRun:
         def flames(of: Measure, *, fold: bool) -> FlameGraph:
@@ -67,14 +72,16 @@ def save_run(figures: Figures, drawings: Sequence[tuple[Step | None, Drawn]], co
 
         saved = timelines.saved_timelines(drawings, context, origin, shrink)
         pids = {lane.key[0] for one in saved for lane in one.timeline.lanes}
+        processes = [Process(p.pid, p.name, p.host, p.rank, p.state, 0) for p in context.processes if p.pid in pids]
         return SavedRun(
-            title=title,
+            title=", ".join(list(dict.fromkeys(process.name for process in processes if process.name))[:3]),
             is_selection=analysed.analysis.span is not None,
-            processes=[Process(p.pid, p.name, p.host, p.rank, p.state, 0) for p in context.processes if p.pid in pids],
+            processes=processes,
             statistics=_shrunk(statistics, shrink),
             steps=steps,
             lines={by: replace(table, rows=first_rows(table.rows, shrink)) for by, table in lines.items()},
             flames={of: (flames(of, fold=True), flames(of, fold=False)) for of in graphs},
+            ranks={step: _fewer_ranks(one, _RANKS // shrink) for step, one in ranks.items()},
             timelines=saved,
         )
 
@@ -105,6 +112,12 @@ async def save_page(client: Client, span: tuple[int, int] | None) -> bytes:
         return save_run(figures, drawings, context)
 
     return await anyio.to_thread.run_sync(save, limiter=feed.slow)
+
+
+def _fewer_ranks(ranks: Ranks, count: int) -> Ranks:
+    """Keeps the stragglers' rows, and then the first of the others."""
+    kept = sorted(ranks.rows, key=lambda row: row.rank not in ranks.stragglers)[:count]
+    return replace(ranks, rows=sorted(kept, key=lambda row: row.rank))
 
 
 def _shrunk(statistics: Statistics, shrink: int) -> Statistics:
