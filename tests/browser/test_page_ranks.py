@@ -1,11 +1,13 @@
 """What the page says of stragglers and hangs."""
 
+import asyncio
 import re
+import time
 
-from pages import details, open_tab, showing
+from pages import details, offline, open_tab, showing
 from playwright.async_api import expect
-from simulated_ranks import EPOCH, MS, SECOND, Ranks, inside, outside, pid_of, sample
-from support import shared, write_recording
+from simulated_ranks import EPOCH, MS, SECOND, Ranks, fed, inside, outside, pid_of, sample
+from support import exported, shared, write_recording
 
 from streamprof import Range
 
@@ -38,7 +40,7 @@ async def test_a_communication_kernels_details_name_its_own_collective(page, tmp
         for number, rank in ((0, 0), (0, 1), (1, 0)):
             await page.keyboard.press("Enter")
             await expect(details(page).get_by_label("Collectives")).to_have_text(
-                f"all_reduce number {number} of 25.0 MB, as rank {rank} of 2, on communicator world"
+                f"all_reduce number {number} (25.0 MB), as rank {rank} of 2, on communicator world"
             )
 
 
@@ -52,3 +54,24 @@ async def test_a_hang_is_named_on_every_tab_and_listed_in_now(page, tmp_path):
         await expect(page.get_by_role("alert")).to_contain_text("Rank 7 has not entered it, and is at <b>.py:16")
         await open_tab(page, "Now")
         await expect(page.get_by_role("region", name="Hangs")).to_contain_text("Rank 7: pid 1007 on host, at /job/<b>")
+    await exported(path, tmp_path / "a.html")
+    async with offline(page, tmp_path / "a.html"):
+        await expect(page.get_by_role("alert")).to_contain_text("Rank 7 has not entered it, and is at <b>.py:16")
+
+
+async def test_a_live_hang_is_shown_until_the_ranks_go_on(page):
+    async with fed() as (profiler, source):
+        await page.goto(await profiler.serve())
+        job = Ranks(4, at=time.time_ns() - 3 * SECOND).train(3)
+        await source.send(job.events)
+        await expect(page.get_by_test_id("busy")).to_contain_text("busy")
+        await expect(page.get_by_test_id("hang")).to_have_count(0)
+        hanging = asyncio.create_task(source.hang(range(4), 4, 3, job.now[0]))
+        try:
+            await expect(page.get_by_role("alert")).to_contain_text("Ranks 0 to 2 are in all-reduce number 1,042")
+            await expect(page.get_by_role("alert")).to_contain_text("Rank 3 has not entered it, and is at train.py:16")
+        finally:
+            hanging.cancel()
+        await source.send([outside(rank, 4, time.time_ns(), sequence=1043, entered=1043) for rank in range(4)])
+        await expect(page.get_by_test_id("hang")).to_have_count(0)
+        await page.goto("about:blank")

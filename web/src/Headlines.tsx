@@ -49,10 +49,12 @@ function describeScope(statistics: Statistics, selected: boolean, ended: boolean
   if (selected && !steady) return `These figures are of the selection: ${length}.`;
   if (!steady)
     return `These figures are of the whole run, with any start-up, since no step ${ended ? "repeats" : "has repeated yet"}.`;
-  const teardown = ended ? ` and ${duration(steady.teardown_ns)} of teardown` : "";
+  const leftOut = Object.entries({ "start-up": steady.startup_ns, teardown: ended ? steady.teardown_ns : 0 })
+    .flatMap(([name, ns]) => (ns ? `${duration(ns)} of ${name}` : []))
+    .join(" and ");
   const kept = duration(steady.end_ns - steady.start_ns);
   const from = instant(steady.start_ns, Math.max((steady.end_ns - steady.start_ns) / 100, 1));
-  return `These figures are of the steady state, from ${from}: ${kept} of the run's ${length}, without ${duration(steady.startup_ns)} of start-up${teardown}.`;
+  return `These figures are of the steady state, from ${from}: ${kept} of the run's ${length}${leftOut && `, without ${leftOut}`}.`;
 }
 
 function TopName({ rows }: { rows: TopKernel[] }) {

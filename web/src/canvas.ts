@@ -71,3 +71,9 @@ export function drawBlindSpots(
     }
   }
 }
+
+/** Returns the least distance between an axis's labels that is 1, 2 or 5 times a power of ten, and at least `least`. */
+export function roundStep(least: number): number {
+  const decade = 10 ** Math.floor(Math.log10(least));
+  return decade * ([1, 2, 5].find((factor) => factor * decade >= least) ?? 10);
+}

@@ -617,6 +617,8 @@ export interface SavedRun {
   is_selection: boolean;
   /** Those that are in the timelines. */
   processes: Process[];
+  /** Those that there were at the end, in words. */
+  hangs: string[];
   statistics: Statistics;
   steps: StepChart;
   /** The table for each grouping. */

@@ -68,7 +68,7 @@ export function DiffPage({ diff }: { diff: SavedDiff }) {
         />
         <Tile
           id="kernel-time"
-          label="Kernel time"
+          label="Kernel time of the whole run"
           values={[kernels.total_before_ns, kernels.total_after_ns].map(duration)}
           change={kernels.change}
           note={kernels.change === null ? "" : "for the same work"}

@@ -54,7 +54,7 @@ export function RunPage({ run }: { run: SavedRun }) {
         </span>
         {themeButton}
       </header>
-      <Notices texts={[session.problem, partial, ...statistics.notes]} />
+      <Notices texts={[session.problem, partial, ...run.hangs, ...statistics.notes]} />
       <Headlines {...{ session, statistics }} selected={run.is_selection} />
       <Tabs {...{ session, statistics }} tabs={run.ranks[""] ? [...SAVED_TABS, "ranks"] : SAVED_TABS} />
       {timelines.length > 0 && (

@@ -1,6 +1,6 @@
 // Draws a stacked bar for each step.
 
-import { prepare, type Surface } from "../canvas";
+import { prepare, roundStep, type Surface } from "../canvas";
 import { count, duration } from "../format";
 import type { StepBar } from "../protocol";
 import type { Part } from "./budget";
@@ -8,7 +8,7 @@ import type { Part } from "./budget";
 export const LEFT = 58;
 const [TOP, BOTTOM] = [12, 18];
 const MAX_BAR_WIDTH = 60;
-const LABEL_PIXELS = 70;
+const LABEL_PIXELS = 55;
 
 export const barWidth = (bars: StepBar[], width: number) =>
   Math.min((width - LEFT) / bars.length, MAX_BAR_WIDTH);
@@ -49,7 +49,7 @@ export function draw(canvas: HTMLCanvasElement, bars: StepBar[], parts: Part[], 
     context.fillText(ns ? duration(ns) : "0", LEFT - 6, y(ns));
   }
   context.textAlign = "left";
-  for (let i = 0; i < bars.length && edge(i) < width - 30; i += Math.ceil(LABEL_PIXELS / wide))
+  for (let i = 0; i < bars.length && edge(i) < width - 30; i += roundStep(Math.max(LABEL_PIXELS / wide, 1)))
     context.fillText(count((bars[i] as StepBar).number), edge(i), height - 7);
 
   // Where bars share a pixel, the tallest is drawn last.

@@ -54,7 +54,7 @@ export function EventDetails({ event, onGo, onClose }: Props) {
 function describeCollective(call: CollectiveCall): string {
   const [number, bytes] = [
     call.sequence >= 0 && `number ${count(call.sequence)}`,
-    call.bytes > 0 && `of ${size(call.bytes)}`,
+    call.bytes > 0 && `(${size(call.bytes)})`,
   ];
   return [
     [call.name, number, bytes].filter(Boolean).join(" "),

@@ -1,4 +1,4 @@
-import { clipped, drawBlindSpots, hatch, prepare, type Surface } from "../canvas";
+import { clipped, drawBlindSpots, hatch, prepare, roundStep, type Surface } from "../canvas";
 import { colourOf, colourOfReason } from "../colours";
 import { describeReason, instant, measure } from "../format";
 import type { BlindSpots, Details, Label, LaneKey, Pending, Place, Track } from "../protocol";
@@ -22,9 +22,7 @@ const TICK_PIXELS = 130;
 const MARK_TEXT_COLOUR = "#10151c";
 
 function ticks(scale: Scale): [times: number[], step: number] {
-  const least = Math.max(scale.nsPerPixel * TICK_PIXELS, 1);
-  const decade = 10 ** Math.floor(Math.log10(least));
-  const step = decade * ([1, 2, 5].find((factor) => factor * decade >= least) ?? 10);
+  const step = roundStep(Math.max(scale.nsPerPixel * TICK_PIXELS, 1));
   const first = Math.ceil(scale.span[0] / step);
   const length = Math.max(Math.ceil(scale.span[1] / step) - first, 0);
   return [Array.from({ length }, (_, i) => (first + i) * step), step];
@@ -113,7 +111,7 @@ function drawMark(surface: Surface, { layout, scale }: Scene, mark: Mark, top: n
       left,
       top,
       width,
-      MARK_TEXT_COLOUR,
+      colour === surface.theme("muted") ? surface.theme("faint") : MARK_TEXT_COLOUR,
     );
   }
 }

@@ -53,7 +53,7 @@ function describeChart(chart: StepChart, selecting: boolean): string {
       : `No step${where} is steady.`,
     chart.renumbered && "They are numbered from its start.",
     chart.bars.some((bar) => bar.steps > 1) && "A bar may be the mean of several.",
-    chart.bars.some((bar) => bar.phase !== "steady") && "Faded bars are not steady steps.",
+    chart.bars.some((bar) => bar.phase !== "steady") && "Faded bars are left out.",
   ]
     .filter(Boolean)
     .join(" ");

@@ -31,6 +31,8 @@ class SavedRun(Struct):
     is_selection: bool
     processes: list[Process]
     """Those that are in the timelines."""
+    hangs: list[str]
+    """Those that there were at the end, in words."""
     statistics: Statistics
     steps: StepChart
     lines: dict[str, OriginTable]
@@ -77,6 +79,7 @@ def save_run(figures: Figures, drawings: Sequence[tuple[Step | None, Drawn]], co
             title=", ".join(list(dict.fromkeys(process.name for process in processes if process.name))[:3]),
             is_selection=analysed.analysis.span is not None,
             processes=processes,
+            hangs=[hang.text for hang in analysed.report.hangs],
             statistics=_shrunk(statistics, shrink),
             steps=steps,
             lines={by: replace(table, rows=first_rows(table.rows, shrink)) for by, table in lines.items()},
