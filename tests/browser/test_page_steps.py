@@ -52,6 +52,16 @@ async def test_a_click_on_a_step_selects_it_and_the_chart_stays(page, job):
         await expect(page.get_by_role("row", name="Backward")).to_contain_text("5.00 ms")
 
 
+async def test_a_long_runs_steps_are_evenly_spaced_although_old_ones_share_bars(page, tmp_path):
+    path = record_job(tmp_path / "a.arrows", steps=5000, slow=2500)
+    (slow,) = report(path)["steps"]["slowest"]
+    async with showing(page, path, view="tab=steps"):
+        await expect(page.get_by_test_id("steps-summary")).to_contain_text("A bar may be the mean of several")
+        chart = page.get_by_role("slider", name="Steps")
+        await chart.hover(position={"x": (58 + (await chart.bounding_box())["width"]) / 2, "y": 50})
+        await expect(page.get_by_role("tooltip")).to_contain_text(f"Step {slow['number']:,}: ")
+
+
 async def test_the_keyboard_goes_from_step_to_step(page, job):
     async with showing(page, job[0], view="tab=steps"):
         chart = page.get_by_role("slider", name="Steps")

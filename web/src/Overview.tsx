@@ -112,7 +112,9 @@ export function OverviewPanel({ session, hasGraphs }: { session: Session; hasGra
         <span data-testid="selection" class={selection ? "" : "faint"}>
           {selection
             ? `Selected: ${duration(length)} from ${instant(selection[0], Math.max(length / 100, 1))}`
-            : `Whole run: ${duration(overview ? overview.end - overview.start : 0)}. Drag below to select a span.`}
+            : overview
+              ? `Whole run: ${duration(overview.end - overview.start)}. Drag below to select a span.`
+              : session.waiting}
         </span>
         {selection && (
           <button type="button" onClick={() => update({ selection: null, ...FOLLOWING })}>

@@ -6,9 +6,10 @@ import { useCanvas } from "../hooks";
 import type { StepBar } from "../protocol";
 import { Tooltip } from "../Tooltip";
 import { describeBar, type Part } from "./budget";
-import { barWidth, draw, LEFT } from "./draw";
+import { barEdges, draw } from "./draw";
 
 const PARTS_IN_TOOLTIP = 4;
+const REACH_PIXELS = 2;
 
 interface Props {
   bars: StepBar[];
@@ -23,17 +24,16 @@ interface Props {
 export function StepBars({ bars, parts, current, theme, onMove, onChoose }: Props) {
   const [canvas, width] = useCanvas();
   const [pointer, setPointer] = useState<PointerEvent | null>(null);
-  const wide = barWidth(bars, width);
-  /** Of the bars that share a pixel, it is the tallest, which is the one that is seen. */
+  const edges = barEdges(bars, width);
+  /** Bars thinner than a pixel are hard to hit, so it is the tallest of those near the pointer. */
   const barAt = ({ offsetX }: MouseEvent) =>
-    offsetX < LEFT
-      ? undefined
-      : bars
-          .slice(
-            Math.floor((offsetX - LEFT) / wide),
-            Math.floor((offsetX - LEFT + (wide < 1 ? 1 : 0)) / wide) + 1,
-          )
-          .sort((a, b) => b.budget.total_ns - a.budget.total_ns)[0];
+    bars
+      .filter((_, i) => {
+        const [left, right] = [edges[i] as number, edges[i + 1] as number];
+        const reach = right - left < 1 ? REACH_PIXELS : 0;
+        return left - reach <= offsetX && offsetX < right + reach;
+      })
+      .sort((a, b) => b.budget.total_ns - a.budget.total_ns)[0];
   useLayoutEffect(
     () => draw(canvas.current as HTMLCanvasElement, bars, parts, current),
     [canvas, bars, parts, current, width, theme],

@@ -5,13 +5,18 @@ import { count, duration } from "../format";
 import type { StepBar } from "../protocol";
 import type { Part } from "./budget";
 
-export const LEFT = 58;
+const LEFT = 58;
 const [TOP, BOTTOM] = [12, 18];
 const MAX_BAR_WIDTH = 60;
 const LABEL_PIXELS = 55;
 
-export const barWidth = (bars: StepBar[], width: number) =>
-  Math.min((width - LEFT) / bars.length, MAX_BAR_WIDTH);
+/** Returns the left edge of each bar, and then the right edge of the last. A bar is as wide as its steps together. */
+export function barEdges(bars: StepBar[], width: number): number[] {
+  const before = [0];
+  for (const bar of bars) before.push((before.at(-1) as number) + Math.max(bar.steps, 1));
+  const perStep = Math.min((width - LEFT) / (before.at(-1) as number), MAX_BAR_WIDTH);
+  return before.map((steps) => LEFT + steps * perStep);
+}
 
 /** Returns the time at the top of the chart. Start-up and rare, very slow steps are cut, so that the rest can be read. */
 function ceiling(bars: StepBar[]): number {
@@ -32,14 +37,14 @@ function stripes({ context, theme }: Surface): CanvasPattern {
 export function draw(canvas: HTMLCanvasElement, bars: StepBar[], parts: Part[], marked: number): void {
   const surface = prepare(canvas);
   const { context, width, height, theme } = surface;
-  const [most, wide, floor, striped] = [
+  const [most, edges, floor, striped] = [
     ceiling(bars),
-    barWidth(bars, width),
+    barEdges(bars, width),
     height - BOTTOM,
     stripes(surface),
   ];
   const y = (ns: number) => floor - Math.min(ns / most, 1) * (floor - TOP);
-  const edge = (i: number) => Math.round(LEFT + i * wide);
+  const edge = (i: number) => Math.round(edges[i] as number);
 
   context.textAlign = "right";
   for (const ns of [0, most / 2, most]) {
@@ -49,13 +54,13 @@ export function draw(canvas: HTMLCanvasElement, bars: StepBar[], parts: Part[], 
     context.fillText(ns ? duration(ns) : "0", LEFT - 6, y(ns));
   }
   context.textAlign = "left";
-  for (let i = 0; i < bars.length && edge(i) < width - 30; i += roundStep(Math.max(LABEL_PIXELS / wide, 1)))
-    context.fillText(count((bars[i] as StepBar).number), edge(i), height - 7);
+  drawNumbers(surface, bars, edges);
 
   // Where bars share a pixel, the tallest is drawn last.
   const byTime = [...bars.entries()].sort(([, a], [, b]) => a.budget.total_ns - b.budget.total_ns);
-  for (const [i, { budget, phase }] of byTime) {
-    const [left, across] = [edge(i), Math.max(edge(i + 1) - edge(i) - (wide > 4 ? 1 : 0), 1)];
+  for (const [i, { budget, phase, steps }] of byTime) {
+    const [left, wide] = [edge(i), (edges[i + 1] as number) - (edges[i] as number)];
+    const across = Math.max(edge(i + 1) - left - (wide > 4 && steps <= 1 ? 1 : 0), 1);
     const fill = (style: string | CanvasPattern, from: number, to: number) => {
       context.fillStyle = style;
       context.fillRect(left, y(to), across, y(from) - y(to));
@@ -82,6 +87,18 @@ export function draw(canvas: HTMLCanvasElement, bars: StepBar[], parts: Part[], 
       floor - top + 2,
     );
   }
+}
+
+function drawNumbers({ context, width, height }: Surface, bars: StepBar[], edges: number[]): void {
+  const perStep = ((edges[1] as number) - LEFT) / Math.max(bars[0]?.steps ?? 0, 1);
+  if (!(perStep > 0)) return;
+  const every = roundStep(Math.max(LABEL_PIXELS / perStep, 1));
+  bars.forEach(({ number: first, steps }, i) => {
+    for (let number = Math.ceil(first / every) * every; number < first + steps; number += every) {
+      const x = (edges[i] as number) + (number - first) * perStep;
+      if (x < width - 30) context.fillText(count(number), x, height - 7);
+    }
+  });
 }
 
 function drawCutMark({ context, theme }: Surface, x: number): void {

@@ -11,7 +11,7 @@ from streamprof.analysis.report import Report
 from streamprof.model.columns import Array
 from streamprof.model.events import Process
 from streamprof.net.dashboard.lanes import in_display_order, waiting_lanes
-from streamprof.net.dashboard.views.timeline import Timeline, Track, _label, _lane_marks
+from streamprof.net.dashboard.views.timeline import Timeline, Track, label_for_page, lane_marks
 from streamprof.timeline import tracks
 from streamprof.timeline.history import History
 from streamprof.timeline.marks import Marks
@@ -108,12 +108,12 @@ def saved_timelines(
         timeline = Timeline(
             start=span[0] - origin,
             end=span[1] - origin,
-            lanes=[_lane_marks(lane, marks, origin) for lane in shown],
+            lanes=[lane_marks(lane, marks, origin) for lane in shown],
             first_lane=0,
             lanes_a_page=_MAX_LANES,
             lane_count=len(ordered),
             waiting_threads=0,
-            labels=[_label(label, matches=True) for label in (marks.labels if marks else ())],
+            labels=[label_for_page(label, matches=True) for label in (marks.labels if marks else ())],
             tracks=[
                 Track(*track, (times - origin).tolist(), peaks.tolist(), lasts.tolist())
                 for track, (times, peaks, lasts) in kept_counters

@@ -121,12 +121,14 @@ class TimelineQuestion(Question, tag="timeline", frozen=True):
             return Timeline(
                 start=start - origin,
                 end=end - origin,
-                lanes=[_lane_marks(lane, marks, origin) for lane in ordered[first : first + _LANES_A_PAGE]],
+                lanes=[lane_marks(lane, marks, origin) for lane in ordered[first : first + _LANES_A_PAGE]],
                 first_lane=first,
                 lanes_a_page=_LANES_A_PAGE,
                 lane_count=len(ordered),
                 waiting_threads=len(waiting),
-                labels=[_label(label, matches=matches(label.name)) for label in (marks.labels if marks else ())],
+                labels=[
+                    label_for_page(label, matches=matches(label.name)) for label in (marks.labels if marks else ())
+                ],
                 tracks=[
                     Track(*track, time=(times - origin).tolist(), peak=peaks.tolist(), last=lasts.tolist())
                     for track, (times, peaks, lasts) in feed.tracks.draw(start, end, self.width).items()
@@ -150,12 +152,12 @@ class TimelineQuestion(Question, tag="timeline", frozen=True):
         return end - round(self.span or max(usual, 1)), end
 
 
-def _label(label: MarkLabel, *, matches: bool) -> Label:
+def label_for_page(label: MarkLabel, *, matches: bool) -> Label:
     cut, short = slice(_MAX_LABEL_LENGTH), (short_site if label.kind == HostSample.kind else short_name)(label.name)
     return Label(label.kind, label.name[cut], short[cut], matches, label.reason[cut])
 
 
-def _lane_marks(lane: Lane, marks: Marks | None, origin: int) -> LaneMarks:
+def lane_marks(lane: Lane, marks: Marks | None, origin: int) -> LaneMarks:
     kind = _THREAD_LANE_KINDS.get(lane.sort)
     thread_lane, nested = (kind.lane, "depth" in kind.__struct_fields__) if kind else (None, False)
     if marks is None or lane not in marks.lanes:
