@@ -58,17 +58,26 @@ def lane_columns(batch: Batch[Event]) -> list[Array]:
     return [np.broadcast_to(np.asarray(column), len(batch)) for column in (batch["pid"], *columns)]
 
 
+def shown_reason(reason: str, *, in_worker: bool) -> str:
+    """A worker that is in a DataLoader's code is doing its work, and not waiting for it."""
+    return "loading data" if in_worker and reason == "dataloader" else reason
+
+
 def _labels(batch: Batch[Event]) -> tuple[Array, list[Label]]:
     """Returns each event's position in a list of labels, and that list."""
     names = batch.texts("name")
     if batch.type is not HostSample:
         return names.codes, [_shared_label(batch.kind, name) for name in names.values]
     sites, reasons = batch.texts("site"), batch.texts("reason")
-    codes, rows = distinct_rows([sites.codes, names.codes, reasons.codes])
+    codes, rows = distinct_rows([sites.codes, names.codes, reasons.codes, (batch["worker"] >= 0).astype(np.int64)])
     table: dict[Label, int] = {}
     labels = (
-        _shared_label(batch.kind, sites.values[site] or names.values[name], reasons.values[reason])
-        for site, name, reason in rows
+        _shared_label(
+            batch.kind,
+            sites.values[site] or names.values[name],
+            shown_reason(reasons.values[reason], in_worker=bool(in_worker)),
+        )
+        for site, name, reason, in_worker in rows
     )
     return looked_up(intern(table, labels), codes), list(table)
 

@@ -4,12 +4,12 @@ import asyncio
 import re
 import time
 
-from pages import details, offline, open_tab, showing
+from pages import details, lanes, offline, open_tab, showing
 from playwright.async_api import expect
 from simulated_ranks import EPOCH, MS, SECOND, Ranks, fed, inside, outside, pid_of, sample
 from support import exported, shared, write_recording
 
-from streamprof import Range
+from streamprof import HostSample, Range
 
 
 async def test_it_says_who_waits_for_whom_and_compares_the_same_steps(page, tmp_path):
@@ -32,6 +32,12 @@ async def test_a_real_job_without_ranges_is_compared_by_its_detected_steps(page)
     async with showing(page, shared("recordings/ddp.arrows"), view="tab=ranks"):
         await page.get_by_label("Columns").select_option(label="by detected step")
         await expect(page.get_by_test_id("worst-rank")).to_contain_text(re.compile(r"Rank 1 has the most: 3\d"))
+
+
+async def test_a_launchers_lane_follows_the_ranks(page, tmp_path):
+    launcher = HostSample("main", EPOCH, EPOCH + 100 * MS, 7, tid=7, reason="sleep")
+    async with showing(page, write_recording(tmp_path / "a.arrows", Ranks(2).train(3).events, [launcher])):
+        await expect(lanes(page)).to_have_accessible_name(re.compile("Thread 1000 .*Thread 1001 .*Thread 7 python"))
 
 
 async def test_a_communication_kernels_details_name_its_own_collective(page, tmp_path):

@@ -104,3 +104,14 @@ async def test_a_real_job_that_hangs_on_the_host_shows_where(page, cuda, tmp_pat
         await expect(names(page).filter(has_text=short("mlp"))).to_have_count(1)
         await open_tab(page, "Flame graph")
         await expect(page.get_by_role("treeitem", name=f"{script.site('mlp')}, 36.0 ms")).to_be_visible()
+
+
+async def test_a_worker_loads_the_data_that_the_main_thread_waits_for(page, tmp_path):
+    samples = [sample(7, "dataloader"), sample(20, "dataloader", worker=20)]
+    path = write_recording(tmp_path / "a.arrows", [Kernel("k", START, START + SECOND, 7)], samples)
+    async with showing(page, path, view="tab=now"):
+        await expect(page.locator("summary")).to_contain_text(["waiting for a DataLoader", "loading data"])
+        await lanes(page).hover(position={"x": 600, "y": 78})
+        await expect(page.get_by_role("tooltip")).to_contain_text("loading data")
+        await lanes(page).click(position={"x": 600, "y": 78})
+        await expect(details(page)).to_contain_text("reasonloading data")

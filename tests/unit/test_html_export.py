@@ -1,13 +1,14 @@
 """What the HTML file holds, and its size. tests/browser/test_html_file.py opens it."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 from saved_pages import data_of
 from simulated_ranks import Ranks
 from support import exported, write_recording
 
-from streamprof import Batch, Kernel, Loss
+from streamprof import Batch, Kernel, Loss, Range
 from streamprof.net.dashboard import html_file, html_writer
 from streamprof.net.dashboard.views import saved as saved_run
 
@@ -56,6 +57,16 @@ def test_a_long_run_with_large_steps_and_many_names_is_under_5_mb(tmp_path):
     assert saved["statistics"]["end_ns"] == now - EPOCH > 24 * 3600 * 10**9
     assert [one["title"] for one in saved["timelines"]] == ["Typical step", "Slowest step", "Whole run"]
     assert sum(sum(lane["count"]) for lane in saved["timelines"][-1]["timeline"]["lanes"]) == steps * kernels
+
+
+async def test_the_typical_step_is_not_the_last_even_if_that_is_the_median(tmp_path):
+    lengths = [*range(8000, 10_000, 200), *range(12_000, 10_000, -200), 10_000]
+    edges = (EPOCH + np.cumsum([0, *lengths])).tolist()
+    steps = [Range("step", start, end, 1, tid=1) for start, end in pairwise(edges)]
+    kernels = [Kernel("k", start, end, 1, gpu="x", tid=1, launch_ns=start + 1) for start, end in pairwise(edges)]
+    await exported(write_recording(tmp_path / "a.arrows", steps, kernels), tmp_path / "a.html")
+    start, end = data_of(tmp_path / "a.html")["timelines"][0]["span"]
+    assert end - start in (9800, 10_200)
 
 
 async def test_a_job_with_too_many_ranks_for_the_file_keeps_its_straggler(tmp_path, monkeypatch):

@@ -54,7 +54,7 @@ function describeScope(statistics: Statistics, selected: boolean, ended: boolean
     .join(" and ");
   const kept = duration(steady.end_ns - steady.start_ns);
   const from = instant(steady.start_ns, Math.max((steady.end_ns - steady.start_ns) / 100, 1));
-  return `These figures are of the steady state, from ${from}: ${kept} of the run's ${length}${leftOut && `, without ${leftOut}`}.`;
+  return `These figures are of the steady state: ${kept} of the run's ${length}${leftOut && `, without ${leftOut}`}. On the timeline it begins at ${from}.`;
 }
 
 function TopName({ rows }: { rows: TopKernel[] }) {

@@ -5,6 +5,7 @@ const PALETTE = ["#6cb8ec", "#f0b040", "#4cc7a2", "#e0a0c4", "#f2e75c", "#f08f55
 const REASON_COLOURS = new Map([
   ["python", "#a5cdee"],
   ["dataloader", "#f08f55"],
+  ["loading data", "#f6c9a8"],
   ["gil", "#e0a0c4"],
   ["gc", "#f2e75c"],
   ["compile", "#a9a4f0"],

@@ -25,12 +25,14 @@ def waiting_lanes(lanes: Collection[Lane], threads: Threads) -> set[Lane]:
 def in_display_order(lanes: Collection[Lane], ranks: Mapping[int, int]) -> list[Lane]:
     """A process's streams come first, and then each thread's host samples, ranges and calls.
 
-    Background threads, and then workers, follow the last process, so that they push no GPU off the screen.
+    A launcher, which has no rank, follows the ranks. Background threads, and then workers, follow the last process.
+    So none of those pushes a GPU off the screen.
     """
     background = _background(lanes)
 
     def position(lane: Lane) -> tuple[int, ...]:
-        process = lane in background, ranks.get(lane.pid, -1), lane.pid
+        rank = ranks.get(lane.pid, -1)
+        process = lane in background, rank < 0, rank, lane.pid
         if lane.sort == PYTHON:
             return *process, True, lane.minor, lane.major, -1
         return *process, lane.sort != STREAM, -1, lane.major, lane.sort, lane.minor

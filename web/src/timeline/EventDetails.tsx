@@ -45,8 +45,8 @@ export function EventDetails({ event, onGo, onClose }: Props) {
         </section>
       )}
       {event.stack.length > 0 && <Stack frames={event.stack} />}
-      <Fields rows={Object.entries(event.fields)} />
       {event.nodes.length > 0 && <Nodes nodes={event.nodes} />}
+      <Fields rows={Object.entries(event.fields)} />
     </aside>
   );
 }

@@ -19,7 +19,7 @@ from streamprof.net.dashboard.frames import StackFrame, shortened, stack_for_pag
 from streamprof.net.dashboard.places import ALL_TIME, EpochPlace, drawn_batches, event_at
 from streamprof.net.dashboard.questions import LaneKey, Place, Span, Time
 from streamprof.timeline.history import History
-from streamprof.timeline.marks import Lane
+from streamprof.timeline.marks import Lane, shown_reason
 
 _MAX_LINKS = 20
 _ORIGIN_FIELDS = ("site", "operator", "stage", "reason", "gil_site")
@@ -120,7 +120,9 @@ def _launch_ns(event: Event) -> int:
 
 def _origin(event: Event) -> dict[str, str]:
     known = {name: value for name in _ORIGIN_FIELDS if (value := getattr(event, name, ""))}
-    return known | ({"reason": REASONS[known["reason"]]} if known.get("reason") in REASONS else {})
+    if reason := shown_reason(known.get("reason", ""), in_worker=getattr(event, "worker", -1) >= 0):
+        known["reason"] = REASONS.get(reason, reason)
+    return known
 
 
 def _fields(event: Event) -> dict[str, str]:

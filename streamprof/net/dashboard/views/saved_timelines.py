@@ -79,7 +79,11 @@ def steps_to_show(analysis: Analysis, report: Report, available: Callable[[Step]
     first = report.steps.count - len(edges) + 1
     recent = [Step("Typical step", first + at, (edges[at], edges[at + 1])) for at in range(len(edges) - 1)]
     recent = [step for step in recent if step.span[0] >= report.steady.start_ns]
-    recent.sort(key=lambda step: (not available(step), abs(step.span[1] - step.span[0] - median_ns)))
+    # The host runs ahead of the GPU, so during the last steps it may have left the loop.
+    ending = {step.number for step in recent[-(len(recent) // 10 + 1) :]}
+    recent.sort(
+        key=lambda step: (not available(step), step.number in ending, abs(step.span[1] - step.span[0] - median_ns))
+    )
     single = (bar for bar in analysis.step_bars() if bar.steps == 1 and bar.phase == "steady")
     slowest = sorted(single, key=lambda bar: bar.start_ns - bar.end_ns)[:1]
     return recent[:1] + [Step("Slowest step", bar.number, (bar.start_ns, bar.end_ns)) for bar in slowest]

@@ -12,7 +12,7 @@ from streamprof.net.dashboard.base import Client, Question
 from streamprof.net.dashboard.feed import Feed
 from streamprof.net.dashboard.frames import StackFrame, shortened, stack_for_page
 from streamprof.net.dashboard.questions import LaneKey
-from streamprof.timeline.marks import PYTHON, Lane
+from streamprof.timeline.marks import PYTHON, Lane, shown_reason
 from streamprof.timeline.threads import ENDED_AFTER_NS, Thread, ThreadKey
 
 _MAX_STACKS = 200
@@ -83,7 +83,9 @@ def _thread_stack(feed: Feed, key: ThreadKey, thread: Thread) -> ThreadStack:
         Lane(key.pid, PYTHON, key.tid, key.worker),
         *key,
         site=shortened(short_site(activity.site)),
-        doing=shortened(describe_reason(IdleReason(activity.reason, 0, activity.gil_site))),
+        doing=shortened(
+            describe_reason(IdleReason(shown_reason(activity.reason, in_worker=key.worker >= 0), 0, activity.gil_site))
+        ),
         start=thread.since_ns - feed.origin,
         end=thread.end_ns - feed.origin,
         stale=feed.moving and thread.end_ns < clock.now_ns() - ENDED_AFTER_NS,
