@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from streamprof.analysis.collectives.libraries import is_communication
-from streamprof.analysis.names import short_name, short_names, short_site
+from streamprof.analysis.names import short_name, short_site
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.calls import SUBMITTING
 from streamprof.model.events import ApiCall, Collective, Event, GpuWork, Graph, Kernel, Trait
@@ -136,8 +136,7 @@ def _fields(event: Event) -> dict[str, str]:
 
 def _nodes(event: Event) -> list[Node]:
     nodes = sorted(event.nodes, key=lambda node: -node.count) if isinstance(event, Graph) else []
-    shorts = short_names([node.name for node in nodes])
-    return [Node(shortened(short), one.count, short_site(one.site)) for one, short in zip(nodes, shorts, strict=True)]
+    return [Node(shortened(short_name(node.name)), node.count, short_site(node.site)) for node in nodes]
 
 
 def _collectives(history: History, event: Event) -> list[Collective]:
