@@ -1,12 +1,12 @@
 """The Steps view and the steady state, against the figures of `report --json`."""
 
 import pytest
-from pages import EPOCH, assert_budget, in_address, names, open_tab, report, showing
+from pages import EPOCH, assert_budget, details, in_address, names, open_tab, report, showing
 from playwright.async_api import expect
 from stepping_job import record_job
 from support import command, printed_url, write_recording
 
-from streamprof import Graph, Kernel
+from streamprof import Graph, GraphNode, Kernel
 from streamprof.analysis.units import duration
 
 
@@ -52,6 +52,16 @@ async def test_a_click_on_a_step_selects_it_and_the_chart_stays(page, job):
         await expect(page.get_by_role("row", name="Backward")).to_contain_text("5.00 ms")
 
 
+async def test_a_long_runs_steps_are_evenly_spaced_although_old_ones_share_bars(page, tmp_path):
+    path = record_job(tmp_path / "a.arrows", steps=5000, slow=2500)
+    (slow,) = report(path)["steps"]["slowest"]
+    async with showing(page, path, view="tab=steps"):
+        await expect(page.get_by_test_id("steps-summary")).to_contain_text("A bar may be the mean of several")
+        chart = page.get_by_role("slider", name="Steps")
+        await chart.hover(position={"x": (58 + (await chart.bounding_box())["width"]) / 2, "y": 50})
+        await expect(page.get_by_role("tooltip")).to_contain_text(f"Step {slow['number']:,}: ")
+
+
 async def test_the_keyboard_goes_from_step_to_step(page, job):
     async with showing(page, job[0], view="tab=steps"):
         chart = page.get_by_role("slider", name="Steps")
@@ -79,6 +89,19 @@ async def test_a_run_in_which_nothing_repeats_and_a_graph_was_traced_whole(page,
         await expect(page.get_by_test_id("scope")).to_contain_text("of the whole run")
         await open_tab(page, "Kernels")
         await expect(page.get_by_role("tabpanel")).to_contain_text("lacks the work inside 1 graph launch.")
+
+
+async def test_a_graph_that_was_traced_whole_lists_its_nodes_and_is_not_called_a_copy(page, tmp_path):
+    nodes = GraphNode("softmax", 2, "/job/model.py:8"), GraphNode("void ns::gemm<8>(int)", 12, "/job/model.py:7")
+    events = [Kernel("k", EPOCH, EPOCH + 50, gpu="x"), Graph("Graph 3", EPOCH + 50, EPOCH + 900, gpu="x", nodes=nodes)]
+    async with showing(page, write_recording(tmp_path / "a.arrows", events)):
+        await expect(page.get_by_role("region", name="Overview")).to_contain_text("Graphs and copies")
+        await expect(page.get_by_test_id("top-kernel")).to_contain_text("100.0% of kernel time outside graphs")
+        await page.get_by_label("Search the timeline").fill("Graph 3")
+        await page.keyboard.press("Enter")
+        await expect(details(page).get_by_label("Nodes").locator("p")).to_have_text(
+            ["12 \N{MULTIPLICATION SIGN} gemm<8>model.py:7", "2 \N{MULTIPLICATION SIGN} softmaxmodel.py:8"]
+        )
 
 
 LIVE_JOB = """

@@ -11,7 +11,7 @@ from streamprof.analysis.report import Report
 from streamprof.model.columns import Array
 from streamprof.model.events import Process
 from streamprof.net.dashboard.lanes import in_display_order, waiting_lanes
-from streamprof.net.dashboard.views.timeline import Timeline, Track, _label, _lane_marks
+from streamprof.net.dashboard.views.timeline import Timeline, Track, label_for_page, lane_marks
 from streamprof.timeline import tracks
 from streamprof.timeline.history import History
 from streamprof.timeline.marks import Marks
@@ -79,7 +79,11 @@ def steps_to_show(analysis: Analysis, report: Report, available: Callable[[Step]
     first = report.steps.count - len(edges) + 1
     recent = [Step("Typical step", first + at, (edges[at], edges[at + 1])) for at in range(len(edges) - 1)]
     recent = [step for step in recent if step.span[0] >= report.steady.start_ns]
-    recent.sort(key=lambda step: (not available(step), abs(step.span[1] - step.span[0] - median_ns)))
+    # The host runs ahead of the GPU, so during the last steps it may have left the loop.
+    ending = {step.number for step in recent[-(len(recent) // 10 + 1) :]}
+    recent.sort(
+        key=lambda step: (not available(step), step.number in ending, abs(step.span[1] - step.span[0] - median_ns))
+    )
     single = (bar for bar in analysis.step_bars() if bar.steps == 1 and bar.phase == "steady")
     slowest = sorted(single, key=lambda bar: bar.start_ns - bar.end_ns)[:1]
     return recent[:1] + [Step("Slowest step", bar.number, (bar.start_ns, bar.end_ns)) for bar in slowest]
@@ -108,12 +112,12 @@ def saved_timelines(
         timeline = Timeline(
             start=span[0] - origin,
             end=span[1] - origin,
-            lanes=[_lane_marks(lane, marks, origin) for lane in shown],
+            lanes=[lane_marks(lane, marks, origin) for lane in shown],
             first_lane=0,
             lanes_a_page=_MAX_LANES,
             lane_count=len(ordered),
             waiting_threads=0,
-            labels=[_label(label, matches=True) for label in (marks.labels if marks else ())],
+            labels=[label_for_page(label, matches=True) for label in (marks.labels if marks else ())],
             tracks=[
                 Track(*track, (times - origin).tolist(), peaks.tolist(), lasts.tolist())
                 for track, (times, peaks, lasts) in kept_counters
