@@ -278,7 +278,7 @@ class Analysis:
             f"{self._lost:,} events were lost, so counts and busy time are too low and idle time too high.": self._lost,
             f"{self._untimed:,} events have no usable times, and are in no count or total.": self._untimed,
             f"{late:,} events came very late. They are counted, but idle time and its causes are approximate.": late,
-            f"{graphs:,} graphs were traced whole, so their kernels were not timed and are in no table.": graphs,
+            f"{graphs:,} graph replays were traced whole, so their kernels are not timed or in any table.": graphs,
             f"{_processes(vanished)} died suddenly, so last events may be missing.": vanished,
             f"{_processes(cut_off)} went on running after tracing ended, so later work is missing.": cut_off,
         }

@@ -27,7 +27,8 @@ def fix_first(report: Results) -> str:
 def verdict(report: Results, *, looked_for_steps: bool) -> list[str]:
     if not report.devices:
         return ["There is no GPU work."]
-    return [*_overview(report, looked_for_steps), *_what_to_do(report), *_tracing(report)]
+    stuck = ["The job is stuck in a collective."] if report.hangs else []
+    return [*stuck, *_overview(report, looked_for_steps), *_what_to_do(report), *_tracing(report)]
 
 
 def _overview(report: Results, looked_for_steps: bool) -> Iterator[str]:
@@ -35,8 +36,8 @@ def _overview(report: Results, looked_for_steps: bool) -> Iterator[str]:
     if (steps := report.steps) and (steady := report.steady):
         median = f" (median {duration(steps.p50_ns)})" if abs(steps.p50_ns / max(steps.mean_ns, 1) - 1) > 0.1 else ""
         yield (
-            f"{gpus} busy {steady.busy_share:.0%} of the time, over {steps.count:,} "
-            f"{'step' if steps.count == 1 else 'steps'} of {duration(steps.mean_ns)}{median}."
+            f"{gpus} busy {steady.busy_share:.0%} of the time, over {steps.steady_count:,} steady "
+            f"{'step' if steps.steady_count == 1 else 'steps'} of {duration(steps.mean_ns)}{median}."
         )
         parts = {"start-up": steady.startup_ns, "teardown": steady.teardown_ns}
         if left_out := [

@@ -365,3 +365,7 @@ def test_a_job_without_ranks_or_communication_keeps_nothing():
     for batch in batches([replace(process(0, 1), rank=-1), Kernel("gemm", EPOCH, EPOCH + 1, pid_of(0))]):
         whole.add(batch)
     assert (whole.collectives.members.all, whole.report().ranks) == ([], [])
+
+
+def test_a_late_ranks_own_idle_time_is_not_a_second_finding_where_its_launches_were_not_seen():
+    assert [one.id for one in analysed(Ranks(4).train(30, late=[2]).events).findings] == ["straggler"]

@@ -15,7 +15,7 @@ from test_metrics import fetch
 from websockets.asyncio.client import connect
 
 import streamprof
-from streamprof import Collective, Pending
+from streamprof import Collective, Kernel, Pending
 from streamprof.net.nats import source
 
 NOW = EPOCH + 3 * SECOND
@@ -82,6 +82,12 @@ def test_a_paused_rank_is_not_called_absent():
 def test_a_hang_is_over_when_its_collective_has_finished():
     finished = [Collective("all_reduce", EPOCH, NOW + MS, pid_of(rank), communicator="world") for rank in range(7)]
     assert hangs(outside(7, 8, NOW), *finished) == []
+
+
+def test_the_verdict_opens_with_a_hang():
+    work = [Kernel("gemm", EPOCH, EPOCH + MS, pid_of(0), gpu="a")]
+    report = analysed(job(2), work, [inside(0, 2, EPOCH, NOW), outside(1, 2, NOW)])
+    assert report.verdict[0] == "The job is stuck in a collective."
 
 
 def test_a_host_that_runs_far_ahead_of_its_gpu_is_in_no_hang():

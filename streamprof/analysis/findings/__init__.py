@@ -100,7 +100,10 @@ def _by_stake(findings: list[Finding]) -> list[Finding]:
 
 
 def _explains(straggler: Finding, idle: Finding) -> bool:
-    return bool(set(idle.sites[:1]) & set(straggler.sites[:1])) and 2 * straggler.at_stake_ns >= idle.at_stake_ns
+    same_line = bool(set(idle.sites[:1]) & set(straggler.sites[:1]))
+    return (
+        same_line or (idle.id, idle.gpu) == ("unexplained_idle", straggler.gpu)
+    ) and 2 * straggler.at_stake_ns >= idle.at_stake_ns
 
 
 def _once_each(findings: list[Finding]) -> list[Finding]:
