@@ -1,7 +1,7 @@
 """The one analysis behind every figure that streamprof shows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import numpy as np
@@ -120,6 +120,12 @@ class Analysis:
             elif not batch.has(Trait.CONTROL):
                 self._add_whole(batch)
         return None
+
+    def add_together(self, batches: Iterable[Batch[Event]]) -> None:
+        """Adds batches that cover the same stretch of time, however large they are and whatever their order."""
+        with self._time.holding_back():
+            for batch in batches:
+                self.add(batch)
 
     def add_late(self, batch: Batch[Event]) -> None:
         """Counts timed events here although they belong to an earlier span, which has already been reported.

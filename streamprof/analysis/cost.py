@@ -13,8 +13,8 @@ from streamprof.model.events import ApiCall, Event, Trait
 # These follow from the ratios in docs/performance.md.
 GPU_NS_PER_NODE = 600
 """What tracing a graph's kernel costs the GPU itself."""
-_HOST_NS_PER_NODE = 1000
-_HOST_NS_PER_LAUNCH = 3000
+_HOST_NS_PER_NODE = 1400
+_HOST_NS_PER_LAUNCH = 4000
 _MAX_COST_PER_EVENT_NS = 5000
 
 

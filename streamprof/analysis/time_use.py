@@ -1,10 +1,12 @@
 """Works out where each GPU's time went: into which steps, which work, and which reasons for being idle.
 
-Events wait in a backlog, and its older half is analysed whenever it is full. A report analyses the rest on a copy.
+Events wait in a backlog, and all but the newest are analysed whenever it is full. A report analyses the rest on a copy.
 """
 
 import copy
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,6 +46,7 @@ class TimeAnalysis:
         self._symbols = Symbols(keys) if steps else None
         self._use = TimeUse()
         self._analysed_until = 0
+        self._holding_back = False
         self._traits = np.zeros((2, 0), np.int64)
         """Each key's stage and class."""
 
@@ -54,8 +57,17 @@ class TimeAnalysis:
         elif batch.type is Range and self._symbols:
             self._use.run.finder.add_ranges(batch)
         self.backlog.add(batch, keys)
+        if self.backlog.count > _MAX_HELD_EVENTS and not self._holding_back:
+            self._analyse_oldest(keep=self.backlog.count // 2)
+
+    @contextmanager
+    def holding_back(self) -> Iterator[None]:
+        """Analyses nothing until the block ends, and then in one pass, since the cost depends much on their number."""
+        self._holding_back = True
+        yield
+        self._holding_back = False
         if self.backlog.count > _MAX_HELD_EVENTS:
-            self._analyse_oldest_half()
+            self._analyse_oldest(keep=_MAX_HELD_EVENTS // 2)
 
     def add_processes(self, batch: Batch[Event]) -> None:
         if len(self.ranks) < _MAX_RANKS:
@@ -71,15 +83,15 @@ class TimeAnalysis:
         self._analyse(self.backlog.table("work"), use, np.iinfo(np.int64).max, final=True)
         return use
 
-    def _analyse_oldest_half(self) -> None:
+    def _analyse_oldest(self, keep: int) -> None:
         ends = self.backlog.ends()
-        until = int(np.partition(ends, len(ends) // 2)[len(ends) // 2])
+        until = int(np.partition(ends, -keep)[-keep])
         self._analyse(self.backlog.work_until(until), self._use, until, final=False)
         self._analysed_until = max(self._analysed_until, until)
         # A gap that is still open needs the host's events from its start, but a GPU may stay idle for ever, so
         # there is a limit on how many are kept for it.
         open_since = min((gpu.latest_end for gpu in self._use.gaps.values() if gpu.latest_end), default=until)
-        if (ends > open_since).sum() > len(ends) * 3 // 4:
+        if (ends > open_since).sum() > keep * 3 // 2:
             open_since = until
         self.backlog.drop(until, min(open_since, until))
 

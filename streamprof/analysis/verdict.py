@@ -39,6 +39,8 @@ def _overview(report: Results, looked_for_steps: bool) -> Iterator[str]:
             f"{gpus} busy {steady.busy_share:.0%} of the time, over {steps.steady_count:,} steady "
             f"{'step' if steps.steady_count == 1 else 'steps'} of {duration(steps.mean_ns)}{median}."
         )
+        if (share := steps.budget.classes.get("communication", 0) / max(steps.mean_ns, 1)) >= 0.1:
+            yield f"For {share:.0%} of a step it only communicates, or waits for another rank."
         parts = {"start-up": steady.startup_ns, "teardown": steady.teardown_ns}
         if left_out := [
             f"{duration(ns)} of {name}" for name, ns in parts.items() if ns > 0.01 * (report.end_ns - report.start_ns)

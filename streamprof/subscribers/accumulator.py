@@ -17,13 +17,8 @@ from streamprof.subscribers.base import Subscriber
 
 T = TypeVar("T")
 
-# Large batches raise the peak memory by their temporary arrays. But among busy threads, each numpy call waits for the
-# GIL, so a backlog is only worked off in larger batches.
-_MIN_MERGED_ROWS, _MAX_MERGED_ROWS = 65_536, 262_144
-
-
-def _merged(batches: list[Batch[Event]]) -> list[Batch[Event]]:
-    return merge_by_kind(batches, min(max(sum(map(len, batches)) // 2, _MIN_MERGED_ROWS), _MAX_MERGED_ROWS))
+_MIN_MERGED_ROWS = 65_536
+_BEHIND_ROWS = 400_000
 
 
 class Accumulator(Subscriber):
@@ -31,9 +26,14 @@ class Accumulator(Subscriber):
 
     role = "service"
     _interval = 0.1
+    _max_merged_rows = 262_144
+    """Large batches raise the peak memory by their temporary arrays. But among busy threads, each numpy call waits for
+    the GIL, so a backlog is only worked off in larger batches."""
 
     def __init__(self, hub: Hub, title: str, stage: str, filter: Filter | None = None) -> None:
         super().__init__(hub, title, stage, filter)
+        self.is_behind = False
+        """Whether it is working off a large backlog."""
         self._taken: deque[Batch[Event]] = deque()
         self._error: BaseException | None = None
         """The error that left the result incomplete. Unlike `failure`, it may be set from the thread."""
@@ -42,8 +42,11 @@ class Accumulator(Subscriber):
         self._thread_lock = threading.Lock()
 
     @abstractmethod
-    def _add(self, batch: Batch[Event]) -> None:
-        """Adds a batch to the result. It is called in a thread."""
+    def _add(self, batches: list[Batch[Event]]) -> None:
+        """Adds all that has arrived to the result. It is called in a thread."""
+
+    def _merged(self, batches: list[Batch[Event]]) -> list[Batch[Event]]:
+        return merge_by_kind(batches, min(max(sum(map(len, batches)) // 2, _MIN_MERGED_ROWS), self._max_merged_rows))
 
     async def _catch_up(self, then: Callable[[], T], *, take: bool = True) -> T:
         """Adds all that has arrived, then calls `then` in the same thread. Raises `SubscriberError` after a failure."""
@@ -53,8 +56,7 @@ class Accumulator(Subscriber):
                 if self._error:
                     raise self._error
                 try:
-                    for batch in _merged([self._taken.popleft() for _ in range(len(self._taken))]):
-                        self._add(batch)
+                    self._add(self._merged([self._taken.popleft() for _ in range(len(self._taken))]))
                 except Exception as error:
                     self._error = error
                     raise
@@ -64,10 +66,13 @@ class Accumulator(Subscriber):
             if self.failure:
                 raise self.failure
             if take:
-                self._taken += self._mailbox.take_all()
+                self._taken += (arrived := self._mailbox.take_all())
+                self.is_behind = sum(map(len, arrived)) > _BEHIND_ROWS
             try:
                 return await in_thread(work)
             except Exception:
                 if self._error:
                     raise self._fail(self._error) from self._error
                 raise
+            finally:
+                self.is_behind &= not self._mailbox.empty

@@ -23,6 +23,8 @@ class Analyzer(Accumulator):
     After `stop`, the rest of a file is read only if a report is asked for.
     """
 
+    _max_merged_rows = 1_048_576
+
     def __init__(self, hub: Hub, source: Source, analysis: Analysis) -> None:
         super().__init__(hub, "the analysis", "analysis")
         self._source = source
@@ -68,5 +70,5 @@ class Analyzer(Accumulator):
     async def _consume(self) -> None:
         await self.inspect(lambda _: None)
 
-    def _add(self, batch: Batch[Event]) -> None:
-        self._analysis.add(batch)
+    def _add(self, batches: list[Batch[Event]]) -> None:
+        self._analysis.add_together(batches)

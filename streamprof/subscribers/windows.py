@@ -95,8 +95,9 @@ class WindowStream(Accumulator, AsyncIterator[Report]):
         take = not (self._more_due and self._is_file)
         await self._catch_up(partial(self._close_due, self._ended), take=take)
 
-    def _add(self, batch: Batch[Event]) -> None:
-        self._windows.add(batch)
+    def _add(self, batches: list[Batch[Event]]) -> None:
+        for batch in batches:
+            self._windows.add(batch)
 
     def _close_due(self, ended: bool) -> None:
         """Closes a few windows at a time, since a long run of short ones would fill memory."""

@@ -60,10 +60,13 @@ async def test_nearly_all_time_has_a_line_and_the_marked_lines_lead(report, name
     idle_share = sum(row.idle_ns for row in steady.sites) / steady.idle_ns
     print(f"with a line: {gpu_share:.1%} of GPU time, {idle_share:.1%} of steady idle time")
     assert (gpu_share >= 0.95, idle_share >= 0.9, result.notes) == (True, True, [])
+    # These are the lines that the report's table shows.
     leading = {
-        row.site for key in ("idle_ns", "gpu_ns") for row in sorted(sites, key=lambda row: -getattr(row, key))[:5]
+        row.site
+        for key in ("idle_ns", "gpu_ns")
+        for row in sorted(steady.sites, key=lambda row: -getattr(row, key))[:5]
     }
-    beside = {why.waiting_for for row in sites for why in row.idle_reasons}
+    beside = {why.waiting_for for row in steady.sites for why in row.idle_reasons}
     assert marked(name) | marked(name, "# lesser cause") <= leading | beside
 
 

@@ -1,5 +1,6 @@
 """What the server tells the page about selections, searches and links."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
@@ -175,3 +176,15 @@ async def test_a_selection_inside_a_bar_of_many_steps_gets_a_bar_for_each(view):
     assert (part["renumbered"], {bar["steps"] for bar in part["bars"]}) == (True, {1})
     assert (half["renumbered"], round(half["steady_count"], -2)) == (False, 5000)
     assert half["mean"]["total_ns"] == part["bars"][5]["budget"]["total_ns"] == whole["mean"]["total_ns"] == 3000
+
+
+async def test_figures_wait_while_the_analysis_is_behind_a_live_source(cuda):
+    async with streamprof.profile() as profiler, connect(view_url(await profiler.serve())) as page:
+        analyzer = profiler.analyze()
+        analyzer.stop()
+        await analyzer.done.wait()
+        analyzer.is_behind = True
+        asking = asyncio.create_task(ask(page, "figures"))
+        assert (await asyncio.wait([asking], timeout=0.3))[0] == set()
+        analyzer.is_behind = False
+        assert (await asking)["counts"]["kernel"] == 0

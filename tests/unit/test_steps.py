@@ -16,6 +16,7 @@ from support import cli, exported, report_on, shared, write_recording
 import streamprof
 from streamprof import Frame, Kernel, Pause, Range, Step
 from streamprof.analysis import time_use
+from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.steps import budgets, finder
 from streamprof.analysis.steps.events import StepEvents
 
@@ -201,7 +202,9 @@ def test_communication_gets_only_the_time_that_no_other_work_has():
         job.gpu_free = beside[-1].end_ns
         update(job)
         job.synchronize(step)
-    budget = job.analysed(*beside).report().steps.budget
+    report = job.analysed(*beside).report()
+    budget = report.steps.budget
+    assert report.verdict[1] == "For 12% of a step it only communicates, or waits for another rank."
     assert budget.classes["gemm"] == 4800 * US
     assert budget.classes["communication"] == pytest.approx(MS, rel=0.02)
     assert_adds_up(budget)
@@ -434,3 +437,13 @@ def test_report_and_diff_take_a_span(tmp_path):
     assert early["devices"][0]["idle_ns"] + late["devices"][0]["idle_ns"] == whole["devices"][0]["idle_ns"]
     assert ([one["id"] for one in early["findings"]], late["findings"][0]["id"]) == ([], "garbage_collection")
     assert "Steady step: 7.61 ms → 7.61 ms" in cli("diff", path, path, "--from", "2.05s", "--to", "2.2s").stdout
+
+
+def test_a_backlog_gives_the_same_answer_although_its_kernels_come_before_their_launches(monkeypatch):
+    whole = job_of(logging, 120).analysed().report()
+    monkeypatch.setattr(time_use, "_MAX_HELD_EVENTS", 1000)
+    analysis = Analysis()
+    analysis.add_together(sorted(job_of(logging, 120).batches(rows=10**6), key=lambda batch: batch.type is not Kernel))
+    assert analysis._time.backlog.count <= 750
+    report = analysis.report()
+    assert (report.late, report.steps.count, report.devices) == (0, 120, whole.devices)

@@ -21,6 +21,7 @@ T = TypeVar("T")
 # The distances from a span at which to look for GPU work, so that a gap that crosses its edge is seen whole.
 _MARGINS = MARGIN_NS << np.arange(8)
 _MERGED_ROWS = 131_072
+_MAX_WAIT_SECONDS = 5
 
 
 class Analysed(NamedTuple):
@@ -83,6 +84,7 @@ class SpanAnalyses:
         """
         feed, extent = self._feed, self._feed.extent
         if span is None or (feed.ended and extent and span[0] <= extent[0] and extent[1] <= span[1]):
+            await self._let_the_analysis_catch_up()
             return await feed.analyzer.inspect(
                 lambda whole: function(Analysed(whole, whole.report(), feed.range_shares))
             )
@@ -90,6 +92,12 @@ class SpanAnalyses:
             raise Unanswerable("The file has not been read this far yet.")
         around = await feed.analyzer.inspect(lambda whole: _surroundings(whole.devices, *span))
         return await anyio.to_thread.run_sync(lambda: function(self._analysed(span, around)), limiter=feed.slow)
+
+    async def _let_the_analysis_catch_up(self) -> None:
+        """A report takes the analysis's own thread. So while that is behind a live source, reports are made seldom."""
+        with anyio.move_on_after(_MAX_WAIT_SECONDS):
+            while self._feed.moving and self._feed.analyzer.is_behind:
+                await anyio.sleep(0.1)
 
     def _analysed(self, span: tuple[int, int], around: _Surroundings) -> Analysed:
         _, analysis, range_shares = self._current(span, around.reach)

@@ -43,10 +43,10 @@ class SummaryStream(WindowStream):
     async def ranks_until(self, time_ns: int) -> list[RankSummary]:
         return await self._catch_up(partial(self._ranks.take, time_ns), take=False)
 
-    def _add(self, batch: Batch[Event]) -> None:
-        self._ranks.add(batch)
-        if batch.type not in (Collective, HostSample):
-            super()._add(batch)
+    def _add(self, batches: list[Batch[Event]]) -> None:
+        for batch in batches:
+            self._ranks.add(batch)
+        super()._add([batch for batch in batches if batch.type not in (Collective, HostSample)])
 
 
 class StateChanges:
