@@ -1,4 +1,4 @@
-"""Whether the analysis keeps up with two ranks' graphs when the GIL is slow to come back, as on a sandboxed host.
+"""Whether the analysis keeps up with two ranks' graphs when the GIL is slow to come back.
 
     python tests/benchmarks/contention.py [KERNELS_A_SECOND [SECONDS [MILLISECONDS]]]
 
