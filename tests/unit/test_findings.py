@@ -272,3 +272,14 @@ def test_where_one_line_runs_a_library_the_librarys_line_follows_it():
         job.launch(10, MS, "compute")
         job.synchronize(10)
     assert job.analysed().report().findings[0].sites == [site(10), f"{collate.file}:153"]
+
+
+def test_work_that_waits_long_in_the_queue_is_shown_by_its_longest_wait():
+    job = Job()
+    for step in range(STEPS):
+        job.launch(10, MS, "first")
+        job.gpu_free += (200 if step == 20 else 2) * MS
+        job.launch(11, MS, "second")
+    (finding,) = job.analysed().report().findings
+    assert (finding.id, finding.sites, finding.end_ns - finding.start_ns) == ("queued_work", [site(11)], 200 * MS)
+    assert finding.evidence.endswith("The longest such gap is 200 ms.")

@@ -102,7 +102,7 @@ class GpuEvidence:
     """One GPU's time in the steady state, or in the whole run if there is none."""
 
     def __init__(self, device: Device, account: Account, span: tuple[int, int], time: TimeAnalysis) -> None:
-        self.device, self.account, self._span = device, account, span
+        self.device, self.account, self.span = device, account, span
         self.hardware = None if device.gpu.startswith("MIG") else hardware_of(device.name)
         self.time_ns = max(account.busy_ns + account.idle_ns, 1)
         keys, places, labels = time.backlog.keys.all, time.backlog.keys.places, list(time.backlog.labels)
@@ -184,7 +184,7 @@ class GpuEvidence:
     ) -> Finding:
         """Returns a finding for this GPU. It points at a gap of the largest part of `idle`, or else at all its time."""
         largest = max(idle, key=lambda idle: idle.total_ns, default=None)
-        start, end = self.account.examples.get(largest.stall, self._span) if largest else self._span
+        start, end = self.account.examples.get(largest.stall, self.span) if largest else self.span
         return Finding(id, title, stake, evidence, advice, start, end, self.device.gpu, list(sites[:_MAX_SITES]))
 
 
