@@ -131,7 +131,7 @@ def test_another_process_at_the_same_time_lends_no_samples():
     job.run(61, 200 * MS)
     job.launch(60, US, tid=8, stage="backward")
     other.run(70, 300 * MS, BACKWARD)
-    assert by_site(analysed([*job.batches(), *other.batches()]).report()).keys() == {site(60)}
+    assert by_site(analysed([*job.batches(), *other.batches()]).report()).keys() == {site(60), site(61)}
 
 
 def test_windows_add_up_to_the_whole():
