@@ -276,7 +276,13 @@ async def test_results_are_whole_after_the_block(path, tmp_path):
     assert_counted_once(profiler)
 
 
-async def test_serving_does_not_make_the_block_wait_for_the_file(path):
+async def test_serving_does_not_make_the_block_wait_for_the_file(path, monkeypatch):
+    def endless(files):
+        yield next(iterate(files))
+        yield from itertools.repeat(None)
+
+    iterate = Files.__iter__
+    monkeypatch.setattr(Files, "__iter__", endless)
     async with streamprof.open(path) as profiler:
         await profiler.serve()
     assert (profiler.progress < 1, profiler.notices) == (True, ())
