@@ -208,7 +208,11 @@ async def test_a_follower_keeps_to_its_run_and_names_the_new_one(program, live_n
 
 
 @pytest.mark.parametrize("stored", [False, True])
-async def test_of_two_runs_at_once_a_late_viewer_gets_the_later_with_its_late_node(live_node, tmp_path, stored):
+async def test_of_two_runs_at_once_a_late_viewer_gets_the_later_with_its_late_node(
+    live_node, tmp_path, stored, monkeypatch
+):
+    # The nodes share this loop, so on a busy machine their heartbeats come late.
+    monkeypatch.setattr(source, "_DISCOVERY_SECONDS", 4)
     with nats_server(*(["-js", "-sd", tmp_path] if stored else [])) as broker:
         async with live_node(broker, "old", "a") as old, live_node(broker, "new", "a") as new:
             await until_there_are_two_runs(broker)
@@ -224,7 +228,8 @@ async def test_of_two_runs_at_once_a_late_viewer_gets_the_later_with_its_late_no
 
 
 async def until_there_are_two_runs(broker):
-    while len(await list_runs(broker.url)) < 2:
+    """Until they overlap, the second may be listed apart although it has not yet said which GPU it uses."""
+    while len(runs := await list_runs(broker.url)) < 2 or runs[0].end_ns < runs[1].start_ns:
         await asyncio.sleep(0.05)
 
 
