@@ -19,7 +19,6 @@ from streamprof.analysis.collectives.calls import (
 from streamprof.analysis.collectives.libraries import is_communication
 from streamprof.analysis.collectives.lines import GPU, Line, Lines
 from streamprof.analysis.collectives.members import MAX_COMPUTE_INTERVALS, Member, Members
-from streamprof.analysis.intervals import union
 from streamprof.model.batch import Batch, events_of
 from streamprof.model.columns import Array, distinct_rows
 from streamprof.model.events import Collective, Event, HostSample, Kernel, Pause, Process, RankSummary, Trait
@@ -115,17 +114,16 @@ class Intake:
         self._follow(batch["pid"][communicates])
         owners = np.full(len(batch) * may_communicate, -1)
         for member, rows in self._by_member(batch):
-            member.busy.add(*(computing := union(starts[rows], ends[rows])))
+            member.busy.add(starts[rows], ends[rows])
             if (own := communicates[rows]).any():
                 owners[rows] = member.index
                 member.comm.add(starts[rows][own], ends[rows][own])
                 rows = np.arange(len(batch))[rows][~own]
-                computing = starts[rows], ends[rows]
-            if batch.type is Kernel and len(computing[0]):
+            if batch.type is Kernel and len(starts[rows]):
                 if member.new_kernels >= _STORE_OVERLAPS_EVERY:
                     self._store_overlaps(member)
-                member.new_kernels += len(computing[0])
-                member.compute.add(*computing)
+                member.new_kernels += len(starts[rows])
+                member.compute.add(starts[rows], ends[rows])
                 self._add_kernel_lines(member, batch, rows)
         if may_communicate and len(found := np.flatnonzero(communicates & (owners >= 0))):
             self._add_calls(kernel_calls(batch, found, owners[found], self.operations))
