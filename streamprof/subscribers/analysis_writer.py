@@ -1,4 +1,4 @@
-"""The base of the writers of formats that are made from an analysis, and not from events."""
+"""The bases of the writers of formats that are made from an analysis, and not from events."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,17 +11,12 @@ from streamprof.model.batch import Batch
 from streamprof.model.events import Event
 
 
-class AnalysisWriter(ABC):
-    """A `Writer` that analyses its events, and writes the result when it is closed. A subclass defines `render`."""
+class WholeFileWriter(ABC):
+    """A `Writer` that analyses its events, and writes the whole file when it is closed."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._analysis = Analysis()
-
-    @staticmethod
-    @abstractmethod
-    def render(analysis: Analysis, report: Report) -> bytes:
-        """Returns the whole file. The dashboard calls this with the analysis that it already has."""
 
     def write(self, batches: Sequence[Batch[Event]]) -> None:
         for batch in batches:
@@ -35,6 +30,18 @@ class AnalysisWriter(ABC):
         with suppress(OSError):
             self._file.close()
 
+    @abstractmethod
     def _rendered(self) -> bytes:
-        """A subclass that keeps more than the analysis overrides this."""
+        """Returns the whole file."""
+
+
+class AnalysisWriter(WholeFileWriter):
+    """One whose file needs nothing but the analysis. A subclass defines `render`."""
+
+    @staticmethod
+    @abstractmethod
+    def render(analysis: Analysis, report: Report) -> bytes:
+        """Returns the whole file. The dashboard calls this with the analysis that it already has."""
+
+    def _rendered(self) -> bytes:
         return self.render(self._analysis, self._analysis.report())

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.report import Report
 from streamprof.analysis.shares import RangeShares
 from streamprof.hub.chunks import Packer
@@ -26,7 +25,7 @@ from streamprof.net.dashboard.views.saved_timelines import (
     draw,
     steps_to_show,
 )
-from streamprof.subscribers.analysis_writer import AnalysisWriter
+from streamprof.subscribers.analysis_writer import WholeFileWriter
 from streamprof.timeline.history import History
 from streamprof.timeline.threads import Threads
 from streamprof.timeline.tracks import Tracks
@@ -39,7 +38,7 @@ _MAX_BLIND_SPOTS = 1000
 _MAX_PROCESSES = 16_384
 
 
-class HtmlWriter(AnalysisWriter):
+class HtmlWriter(WholeFileWriter):
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file)
         self._packer, self._history = Packer(), History(HISTORY_BYTES)
@@ -50,12 +49,6 @@ class HtmlWriter(AnalysisWriter):
         self._new_bytes = 0
         self._origin: int | None = None
         """The first time in the stream, from which the dashboard counts too."""
-
-    @staticmethod
-    def render(analysis: Analysis, report: Report) -> bytes:
-        """An analysis has no events, so this file has no timeline."""
-        figures = Figures.of(Analysed(analysis, report, RangeShares()), report.start_ns)
-        return save_run(figures, [], Context([], Threads(), {}, more_tracks=False))
 
     def write(self, batches: Sequence[Batch[Event]]) -> None:
         for batch in batches:
