@@ -29,6 +29,7 @@ class Place(NamedTuple):
     in_compiler: bool = False
     """Whether it is a launch that a compiler made, as when autotuning."""
     library_site: str = ""
+    """The line of a library that `site` called, such as one of Transformers, if there is one."""
 
     @property
     def is_users(self) -> bool:

@@ -101,9 +101,8 @@ def _by_stake(findings: list[Finding]) -> list[Finding]:
 
 def _explains(straggler: Finding, idle: Finding) -> bool:
     same_line = bool(set(idle.sites[:1]) & set(straggler.sites[:1]))
-    return (
-        same_line or (idle.id, idle.gpu) == ("unexplained_idle", straggler.gpu)
-    ) and 2 * straggler.at_stake_ns >= idle.at_stake_ns
+    has_no_cause = idle.id == "unexplained_idle" and idle.gpu == straggler.gpu
+    return (same_line or has_no_cause) and 2 * straggler.at_stake_ns >= idle.at_stake_ns
 
 
 def _once_each(findings: list[Finding]) -> list[Finding]:

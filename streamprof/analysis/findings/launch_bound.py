@@ -16,9 +16,9 @@ def launch_bound(evidence: Evidence, gpu: GpuEvidence) -> Iterator[Finding]:
         lambda one: not one.is_long and one.activity != Activity.UNKNOWN, short_ns - gpu.start_delays_ns
     )
     mean_ns = sum(work.time.total_ns for work in gpu.kernels) / max(sum(work.time.launches for work in gpu.kernels), 1)
-    generates = not any(work.key.stage == "backward" for work in gpu.kernels) and any(
-        "transformers/" in work.library_site for work in gpu.kernels
-    )
+    trains = any(work.key.stage == "backward" for work in gpu.kernels)
+    may_generate = not trains and any("transformers/" in work.library_site for work in gpu.kernels)
+    for_generate = ' For generate(), also pass cache_implementation="static".' if may_generate else ""
     yield gpu.finding(
         "launch_bound",
         "The GPU finishes kernels faster than the host launches them",
@@ -27,8 +27,7 @@ def launch_bound(evidence: Evidence, gpu: GpuEvidence) -> Iterator[Finding]:
         f"between kernels that average {duration(mean_ns)}.",
         evidence.advice(
             "Replay the step as a CUDA graph, fuse small kernels, or give each launch more work.",
-            pytorch='Use torch.compile(mode="reduce-overhead") or a CUDA graph, or larger batches.'
-            + ' For generate(), also pass cache_implementation="static".' * generates,
+            pytorch='Use torch.compile(mode="reduce-overhead") or a CUDA graph, or larger batches.' + for_generate,
             jax="Put the whole step under one jax.jit, and loops inside it with jax.lax.scan.",
             cupy="Join small operations with cupy.fuse or an ElementwiseKernel, or capture the step as a graph.",
         ),
