@@ -60,9 +60,10 @@ async def test_times_that_fit_neither_side_of_a_jump_are_left_out_with_a_notice(
     monkeypatch.setenv("STANDIN_CUPTI", "28")
     job = program("""
         import ctypes
-        cuda, step_clock = Cuda(), ctypes.CDLL(None).step_clock
-        step_clock(-4), time.sleep(0.1)
-        step_clock(2), cuda.launch("between", stream=1), step_clock(-2), cuda.launch("after", stream=2)
+        cuda, clock = Cuda(), ctypes.CDLL(None)
+        clock.step_clock(-400)
+        clock.step_clock_in_thread(200), cuda.launch("between", stream=1), time.sleep(0.2)
+        clock.step_clock_in_thread(-200), cuda.launch("after", stream=2)
         """)
     run = await trace("env", f"LD_PRELOAD={standins}/driver/libstepped_clock.so", *job, flush_interval=0.05)
     assert [(kernel.name, kernel.timed) for kernel in run.of(Kernel)] == [("between", False), ("after", True)]
