@@ -24,7 +24,7 @@ struct Comm {
   uint64_t id;
   int rank, size, device;
   bool blocking;
-  uint64_t end_magic = kMagic;
+  uint64_t end_magic = start_magic;
 };
 
 struct Task {
