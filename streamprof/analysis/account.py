@@ -1,12 +1,12 @@
 """Where one GPU's time went, over a part of a run."""
 
-import copy
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from streamprof.analysis.backlog import Columns
+from streamprof.analysis.copying import ShallowContainers
 from streamprof.analysis.idle import Explained
 from streamprof.analysis.idle_lines import IdleLines
 from streamprof.analysis.key_totals import KeyTotals
@@ -25,7 +25,7 @@ class WorkTime(NamedTuple):
     """The part of that in which it was an elementwise kernel that followed another."""
 
 
-class Account:
+class Account(ShallowContainers):
     """Everything in it adds up, so that the accounts of adjacent parts of a run can be joined."""
 
     def __init__(self) -> None:
@@ -40,14 +40,6 @@ class Account:
         self.calls = Counter[tuple[int, ...]]()
         self.calls_ns = Counter[tuple[int, ...]]()
         """The number and time of the calls that wait, copy, allocate or free, by place and activity."""
-
-    def __deepcopy__(self, memo: object) -> "Account":
-        """The keys and values are never changed in place, and there may be many."""
-        other = copy.copy(self)
-        vars(other).update({name: value.copy() for name, value in vars(self).items() if isinstance(value, dict)})
-        other.work, other.lines = copy.copy(self.work), IdleLines()
-        other.lines.update(self.lines)
-        return other
 
     def update(self, later: "Account") -> None:
         self.busy_ns += later.busy_ns

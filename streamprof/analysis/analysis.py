@@ -1,13 +1,12 @@
 """The one analysis behind every figure that streamprof shows."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 
 from streamprof.analysis import step_figures
-from streamprof.analysis.call_tree import Flame
+from streamprof.analysis.call_tree import CallTree, Flame
 from streamprof.analysis.collectives.analysis import CollectiveAnalysis
 from streamprof.analysis.counters import Counters
 from streamprof.analysis.devices import Devices
@@ -17,12 +16,15 @@ from streamprof.analysis.hardware import hardware_of
 from streamprof.analysis.idle_lines import IdleAt
 from streamprof.analysis.origins import Origins
 from streamprof.analysis.overlong import OverlongKernels
+from streamprof.analysis.places import Places
 from streamprof.analysis.report import Report
+from streamprof.analysis.slices import Slices
 from streamprof.analysis.stats import Cut, cut_to_span
-from streamprof.analysis.tables import Tables
 from streamprof.analysis.time_use import TimeAnalysis, TimeUse
+from streamprof.analysis.totals import EventTotals
 from streamprof.analysis.units import describe_coverage
 from streamprof.analysis.verdict import verdict
+from streamprof.analysis.work_keys import WorkKeys
 from streamprof.model.batch import Batch, events_of, without_entries
 from streamprof.model.columns import Array
 from streamprof.model.events import (
@@ -38,8 +40,6 @@ from streamprof.model.events import (
     Summary,
     Trait,
 )
-
-_KINDS_ALWAYS_LISTED = ("kernel", "memcpy", "memset", "api")
 
 
 def _processes(count: int) -> str:
@@ -61,29 +61,32 @@ class Analysis:
         overlapping: bool = False,
         flame_graphs: bool = True,
         steps: bool = True,
+        sliced: bool = False,
+        keys: WorkKeys | None = None,
     ) -> None:
         """With `brief` and a span, it skips the costliest parts: GPU work's tables and the causes of idle time.
 
         With `overlapping`, every range and call that overlaps the span is counted, and cut at its edges. Their counts
         then do not add up over adjacent spans. Without `flame_graphs`, it keeps sites and not whole stacks.
         Without `steps`, it looks for none, and its findings are of all its time.
+
+        With `sliced` and no span, `add_together` also keeps `slices`. `keys` continues another analysis's numbering.
         """
         self._overlapping = overlapping
         self.span = span
         self._brief = brief
-        self.tables = Tables()
+        self._totals = EventTotals()
+        self.tables = self._totals.tables
         self.devices = Devices(whole_run=span is None)
-        self._origins = Origins(flame_graphs=flame_graphs)
+        self._origins = Origins(self._totals, keys or WorkKeys(Places(CallTree() if flame_graphs else None)))
         self._steps = steps and not brief
         self._time = TimeAnalysis(self._origins.keys, span, steps=self._steps)
         self._use: TimeUse | None = None
         """What `_time` makes of the events so far, if that has been asked for."""
         self._counters = Counters()
         self.collectives = CollectiveAnalysis(span, brief=brief)
+        self.slices = Slices(self._time, self._origins.places, self.collectives.members) if sliced else None
         self._overlong = OverlongKernels()
-        self._counts = Counter(dict.fromkeys(_KINDS_ALWAYS_LISTED, 0))
-        self._total_ns = Counter(dict.fromkeys(_KINDS_ALWAYS_LISTED, 0))
-        self._extent: tuple[int, int] | None = None
         self._lost = self._untimed = self._late = 0
         self._incomplete: dict[str, set[int]] = {"vanished": set(), "cut_off": set()}
         self.now_ns = 0
@@ -108,24 +111,23 @@ class Analysis:
             if not self._brief:
                 keys = self._origins.keys.of(batch) if batch.has(Trait.GPU_WORK) else None
                 self._time.add(batch, keys)
-                if batch.type is HostSample:
-                    self._origins.add_samples(batch, self.span)
-            if batch.has(Trait.GPU_WORK):
-                self._add_work(batch, keys)
-            elif batch.type is Pause:
-                for pause in batch:
-                    self.devices.pauses.add(pause)
-            elif self.span and self._overlapping and batch.has(Trait.THREAD_LANE):
-                self._add_overlapping(batch, self.span)
-            elif not batch.has(Trait.CONTROL):
-                self._add_whole(batch)
+            if self.slices:
+                self.slices.add(batch, keys)
+            self._count(batch, keys)
         return None
 
-    def add_together(self, batches: Iterable[Batch[Event]]) -> None:
+    def add_together(self, batches: Sequence[Batch[Event]]) -> None:
         """Adds batches that cover the same stretch of time, however large they are and whatever their order."""
+        if self.slices:
+            self.slices.plan(batches)
         with self._time.holding_back():
             for batch in batches:
                 self.add(batch)
+        if self.slices and self.slices.must_stop:
+            self.slices.stop()
+            self.slices = None
+        elif self.slices:
+            self.slices.finish_due()
 
     def add_late(self, batch: Batch[Event]) -> None:
         """Counts timed events here although they belong to an earlier span, which has already been reported.
@@ -136,10 +138,7 @@ class Analysis:
         self._late += len(batch)
         ends = np.minimum(batch["end_ns"], self.span[0]) if self.span else batch["end_ns"]
         cut = Cut(np.minimum(batch["start_ns"], ends), ends, np.ones(len(batch), bool))
-        self._count_cut(batch, cut)
-        self.tables.add(batch, cut)
-        if batch.has(Trait.GPU_WORK):
-            self._origins.add_work(batch, self._origins.keys.of(batch), cut)
+        self._totals.add(batch, cut, self._origins.keys.of(batch) if batch.has(Trait.GPU_WORK) else None)
 
     def report(self, spans: dict[str, tuple[int, int]] | None = None) -> Report:
         """`spans` gives each GPU a span other than that of its own work."""
@@ -161,8 +160,8 @@ class Analysis:
         models = {hardware_of(device.name) for device in devices}
         report = Report(
             *span,
-            counts=dict(self._counts),
-            total_ns=dict(self._total_ns),
+            counts=dict(self._totals.counts),
+            total_ns=dict(self._totals.total_ns),
             lost=self._lost,
             untimed=self._untimed,
             late=late,
@@ -208,7 +207,7 @@ class Analysis:
         return self._time_use().run.edges
 
     def _reported_span(self) -> tuple[int, int]:
-        return self.span or self._extent or (0, 0)
+        return self.span or self._totals.extent or (0, 0)
 
     def _time_use(self) -> TimeUse:
         self._use = self._use or self._time.results()
@@ -226,6 +225,20 @@ class Analysis:
             if (pids := self._incomplete.get(process.state)) is not None and len(pids) < 1000:
                 pids.add(process.pid)
 
+    def _count(self, batch: Batch[Event], keys: Array | None) -> None:
+        """Adds timed events to all the figures that do not come from the analysis of time."""
+        if batch.type is HostSample and not self._brief:
+            self._totals.add_fetching(batch, self._origins.places, self.span)
+        if batch.has(Trait.GPU_WORK):
+            self._add_work(batch, keys)
+        elif batch.type is Pause:
+            for pause in batch:
+                self.devices.pauses.add(pause)
+        elif self.span and self._overlapping and batch.has(Trait.THREAD_LANE):
+            self._add_overlapping(batch, self.span)
+        elif not batch.has(Trait.CONTROL):
+            self._add_whole(batch)
+
     def _add_work(self, batch: Batch[Event], keys: Array | None) -> None:
         """A brief analysis has no `keys`."""
         whole, cut = batch, None
@@ -233,29 +246,24 @@ class Analysis:
             batch, cut = cut_to_span(batch, *self.span)
             if not len(batch):
                 return
-            self._count_cut(batch, cut)
+        elif batch.type is Kernel:
+            self._overlong.add(batch)
+        if keys is None:
+            self._totals.count(batch, cut)
         else:
-            self._count(batch, len(batch), int(batch.duration_ns.sum()))
-            if batch.type is Kernel:
-                self._overlong.add(batch)
-        if keys is not None:
-            self.tables.add(batch, cut)
-            self._origins.add_work(batch, keys if batch is whole else self._origins.keys.of(batch), cut)
+            self._totals.add(batch, cut, keys if batch is whole else self._origins.keys.of(batch))
         self.devices.add_work(batch, *(cut[:2] if cut else (batch["start_ns"], batch["end_ns"])))
 
     def _add_overlapping(self, batch: Batch[Event], span: tuple[int, int]) -> None:
         batch, cut = cut_to_span(batch, *span)
         if len(batch):
-            cut = cut._replace(counted=np.ones(len(batch), bool))
-            self._count_cut(batch, cut)
-            self.tables.add(batch, cut)
+            self._totals.add(batch, cut._replace(counted=np.ones(len(batch), bool)))
 
     def _add_whole(self, batch: Batch[Event]) -> None:
         if self.span:
             batch = batch.where((batch["end_ns"] >= self.span[0]) & (batch["end_ns"] < self.span[1]))
         if len(batch):
-            self._count(batch, len(batch), int(batch.duration_ns.sum()))
-            self.tables.add(batch)
+            self._totals.add(batch)
             if batch.type is Sample:
                 self._counters.add(batch)
             elif batch.type is Memory:
@@ -264,19 +272,8 @@ class Analysis:
                 for event in events_of(Summary, [batch]):
                     self.devices.add_summary(event)
 
-    def _count_cut(self, batch: Batch[Event], cut: Cut) -> None:
-        self._count(batch, int(cut.counted.sum()), int((cut.ends - cut.starts).sum()))
-
-    def _count(self, batch: Batch[Event], count: int, total_ns: int) -> None:
-        self._counts[batch.kind] += count
-        self._total_ns[batch.kind] += total_ns
-        # Threads are sampled until the process exits, however long that is after its last use of CUDA.
-        if batch.type is not HostSample and (own := batch.span()):
-            start, end = self._extent or own
-            self._extent = min(start, own[0]), max(end, own[1])
-
     def _notes(self, late: int, coverage: float) -> list[str]:
-        summarised, graphs = self.devices.summarised, self._counts["graph"]
+        summarised, graphs = self.devices.summarised, self._totals.counts["graph"]
         vanished, cut_off = len(self._incomplete["vanished"]), len(self._incomplete["cut_off"])
         notes = {
             describe_coverage(coverage): coverage < 1,

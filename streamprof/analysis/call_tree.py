@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from streamprof.analysis.copying import ShallowContainers
 from streamprof.model.events import Frame, Stack
 
 ROOT = 0
@@ -20,7 +21,7 @@ class Flame(NamedTuple):
     total_ns: int
 
 
-class CallTree:
+class CallTree(ShallowContainers):
     """Holds each frame once for each path to it. Once it is full, a new stack ends at its deepest known frame."""
 
     def __init__(self) -> None:

@@ -44,6 +44,10 @@ class _Gpu:
         compute, comm = self.compute.total, self.comm.total
         return self.busy.total, compute, comm, comm + compute - self.kernels.total if self.kernels else 0
 
+    def unions(self) -> Sequence[IntervalSet]:
+        self.kernels = self.kernels or self.compute.copy()
+        return self.busy, self.comm, self.compute, self.kernels
+
     def add_kernels(self, starts: Array, ends: Array, communicates: Array) -> None:
         every = computing = union(starts, ends)
         if communicates.any():
@@ -97,6 +101,20 @@ class Devices:
         if batch.type is Kernel and launched.any():
             delays = np.maximum(batch["start_ns"] - batch["launch_ns"], 0)
             self._delays.add(codes[launched], uuids, batch["launch_ns"][launched], delays[launched])
+
+    def reduce_after(self, earlier: "Devices") -> None:
+        """Keeps only the time that its work adds to that of work which started earlier."""
+        for uuid, gpu in self._gpus.items():
+            for own, other in zip(gpu.unions(), earlier._gpus[uuid].unions(), strict=True):
+                own.reduce_after(other)
+
+    def update(self, later: "Devices") -> None:
+        """Adds work that has been reduced after this."""
+        self._delays.update(later._delays)
+        for uuid, gpu in later._gpus.items():
+            self._gpus[uuid].pids |= gpu.pids
+            for own, other in zip(self._gpus[uuid].unions(), gpu.unions(), strict=True):
+                own.update(other)
 
     def add_summary(self, summary: Summary) -> None:
         self._gpus[summary.gpu].summaries.add(summary)

@@ -47,6 +47,12 @@ class GapStatistics:
     causes: Counter[Cause] = field(default_factory=Counter)
     longest: list[Gap] = field(default_factory=list)
 
+    def update(self, other: "GapStatistics") -> None:
+        self.latest_end = max(self.latest_end or 0, other.latest_end or 0) or None
+        self.causes.update(other.causes)
+        gaps = self.longest + other.longest
+        self.longest = heapq.nsmallest(MAX_GAPS, gaps, key=lambda gap: (gap.start_ns - gap.end_ns, gap.start_ns))
+
 
 class Explained(NamedTuple):
     """Some gaps, in order, and their pieces."""
@@ -56,6 +62,7 @@ class Explained(NamedTuple):
     stall: Array
     host_ns: Array
     pieces: list[IdlePieces]
+    statistics: GapStatistics
 
 
 class _HostPieces(NamedTuple):
@@ -93,8 +100,8 @@ class GapExplainer:
         self._in_backward = np.array([key.stage == "backward" for key in backlog.keys.all], bool)
         self._main_threads: dict[int, int] = {}
 
-    def explain(self, work: Columns, busy_until: Array, result: GapStatistics) -> Iterator[Explained]:
-        """Explains the gap before each piece of one GPU's work, which is in order, and adds the causes to `result`."""
+    def explain(self, work: Columns, busy_until: Array) -> Iterator[Explained]:
+        """Explains the gap before each piece of one GPU's work, which is in order."""
         gaps = {"start": busy_until, "end": work["start"]}
         # What the host did during a pause was not seen, so such a gap is left unexplained.
         paused = touching(gaps, self._backlog.table("pause"))
@@ -107,9 +114,9 @@ class GapExplainer:
         traced = np.flatnonzero((gaps["end"] > gaps["start"]) & ~paused)
         launches = np.sort(work["launch"][work["in_graph"]], kind="stable")
         for at in range(0, len(traced), _GAPS_AT_ONCE):
-            yield self._explain(rows_of(gaps, traced[at : at + _GAPS_AT_ONCE]), launches, result)
+            yield self._explain(rows_of(gaps, traced[at : at + _GAPS_AT_ONCE]), launches)
 
-    def _explain(self, gaps: Columns, graph_launches: Array, result: GapStatistics) -> Explained:
+    def _explain(self, gaps: Columns, graph_launches: Array) -> Explained:
         lengths = gaps["end"] - gaps["start"]
         gaps["place"] = looked_up(self._key_places, gaps["key"])
         fallback = np.where(gaps["launch"] == 0, UNKNOWN, QUEUED)
@@ -137,12 +144,12 @@ class GapExplainer:
 
         rest, queued = lengths - host_ns, fallback == QUEUED
         causes.append((np.arange(len(lengths)), fallback, rest))
-        self._add_causes(gaps, *map(np.concatenate, zip(*causes, strict=True)), result=result)
+        statistics = self._statistics(gaps, *map(np.concatenate, zip(*causes, strict=True)))
         activity = np.where(queued, np.int8(Activity.QUEUED), np.int8(Activity.UNKNOWN))
         tracing_ns = np.minimum(rest, cost.GPU_NS_PER_NODE) * (gaps["in_graph"] & queued)
         short = constant(SHORT, stall.dtype, len(rest))
         pieces.append(IdlePieces(gaps["end"] - rest, gaps["end"], activity, gaps["place"] * queued, short, tracing_ns))
-        return Explained(gaps["start"], gaps["end"], stall, host_ns, pieces)
+        return Explained(gaps["start"], gaps["end"], stall, host_ns, pieces, statistics)
 
     def _stalls_of(self, gaps: Columns, host: _HostPieces, host_ns: Array, pid: int) -> Array:
         stall = np.full(len(host_ns), SHORT, np.int32)
@@ -207,18 +214,20 @@ class GapExplainer:
         activity = self._activities[host.label]
         return IdlePieces(host.start, ends, activity, place, gaps["stall"][host.gap], tracing_ns, hits)
 
-    def _add_causes(self, gaps: Columns, gap: Array, label: Array, length: Array, *, result: GapStatistics) -> None:
+    def _statistics(self, gaps: Columns, gap: Array, label: Array, length: Array) -> GapStatistics:
         labels, lengths = self._labels, gaps["end"] - gaps["start"]
         totals = np.zeros(len(labels), np.int64)
         np.add.at(totals, label, length)
-        result.causes.update({labels[code]: int(totals[code]) for code in np.flatnonzero(totals).tolist()})
-        # Only a gap at least as long as the shortest of those listed can join the list.
-        known = [one.end_ns - one.start_ns for one in result.longest]
-        candidates = np.flatnonzero(lengths >= (min(known) if len(known) == MAX_GAPS else 0))
+        result = GapStatistics(
+            None, Counter({labels[code]: int(totals[code]) for code in np.flatnonzero(totals).tolist()})
+        )
+        is_long = lengths >= np.partition(lengths, -min(MAX_GAPS, len(lengths)))[-MAX_GAPS:][0]
+        candidates, pieces = np.flatnonzero(is_long), np.flatnonzero(is_long.take(gap))
+        gap, label, length = gap[pieces], label[pieces], length[pieces]
         for row in candidates[np.argsort(-lengths[candidates], kind="stable")[:MAX_GAPS]].tolist():
             main = labels[int(np.bincount(label[gap == row], length[gap == row]).argmax())]
             result.longest.append(Gap(int(gaps["start"][row]), int(gaps["end"][row]), main.cause, main.name))
-        result.longest = heapq.nsmallest(MAX_GAPS, result.longest, key=lambda g: (g.start_ns - g.end_ns, g.start_ns))
+        return result
 
 
 def touching(intervals: Columns, spans: Columns) -> Array:

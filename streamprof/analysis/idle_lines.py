@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamprof.analysis.copying import ShallowContainers
 from streamprof.analysis.pieces import SHORT, Activity, Hits, IdlePieces, Stall, Stalls, sums
 from streamprof.analysis.places import NOWHERE, Places
 from streamprof.model.columns import Array, distinct_rows
@@ -71,7 +72,7 @@ def reason_during(stall: Stall, reason: str) -> str:
     return "compile" if stall.loads_module and reason in ("python", "wait", "host") else reason
 
 
-class IdleLines:
+class IdleLines(ShallowContainers):
     """Idle time by place, activity and stall."""
 
     def __init__(self) -> None:

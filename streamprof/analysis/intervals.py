@@ -111,6 +111,22 @@ class IntervalSet:
             held -= oldest.count
             self._fold(oldest)
 
+    def reduce_after(self, earlier: "IntervalSet") -> None:
+        """Becomes one interval, as long as the time that it adds to a set whose intervals all start before its own.
+
+        The interval ends where its last did. So it still overlaps rightly with any intervals that start later.
+        """
+        if self.first is not None and self.last is not None:
+            since = min(max(self.first, earlier.last or 0), self.last)
+            total = self.covered(np.array([since, self.last]))
+            self.horizon, self._folded, self._blocks = None, 0, [_Block(self.last - total, np.array([self.last]))]
+
+    def update(self, later: "IntervalSet") -> None:
+        """Adds a set that has been reduced after this one."""
+        if later.first is not None:
+            self.add(later._blocks[0].starts, later._blocks[0].ends)
+            self.first = min(self.first or later.first, later.first)
+
     def copy(self) -> "IntervalSet":
         other = copy.copy(self)
         other._blocks = list(self._blocks)

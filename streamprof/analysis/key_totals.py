@@ -28,13 +28,13 @@ class KeyTotals:
     def update(self, other: "KeyTotals") -> None:
         self._merge(other._keys, other._totals)
 
-    def items(self) -> Iterator[tuple[int, list[int]]]:
-        return zip(self._keys.tolist(), self._totals.T.tolist(), strict=True)
+    def items(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        return zip(self._keys.tolist(), zip(*self._totals.tolist(), strict=True), strict=True)
 
     def _merge(self, keys: Array, totals: Array) -> None:
-        """It replaces its arrays, so that a copy of this object may share them."""
-        merged = np.union1d(self._keys, keys)
-        sums = np.zeros((len(totals), len(merged)), np.int64)
-        sums[:, np.searchsorted(merged, self._keys)] = self._totals
-        sums[:, np.searchsorted(merged, keys)] += totals
-        self._keys, self._totals = merged, sums
+        at = np.searchsorted(self._keys, keys)
+        if len(new := np.flatnonzero(np.append(self._keys, -1)[at] != keys)):
+            self._keys, self._totals = np.insert(self._keys, at[new], keys[new]), np.insert(self._totals, at[new], 0, 1)
+            at = np.searchsorted(self._keys, keys)
+        for own, added in zip(self._totals, totals, strict=True):
+            own[at] += added

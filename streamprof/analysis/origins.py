@@ -3,46 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
-from streamprof.analysis.call_tree import CallTree, Flame
+from streamprof.analysis.call_tree import Flame
 from streamprof.analysis.classes import class_of
 from streamprof.analysis.idle_lines import IdleAt
 from streamprof.analysis.key_totals import KeyTotals
-from streamprof.analysis.places import NOWHERE, Places
+from streamprof.analysis.places import NOWHERE
 from streamprof.analysis.results import IdleReason, SiteRow, Total
-from streamprof.analysis.stats import Cut, cut_to_span
+from streamprof.analysis.totals import EventTotals
 from streamprof.analysis.work_keys import WorkKey, WorkKeys
-from streamprof.model import stacks
-from streamprof.model.batch import Batch
-from streamprof.model.columns import Array
-from streamprof.model.events import Event
 
 
 class Origins:
-    """Counts GPU work by its origin, and joins that with the idle time of each place."""
+    """Sums GPU work by its origin, and joins that with the idle time of each place."""
 
-    def __init__(self, *, flame_graphs: bool) -> None:
-        self._tree = CallTree() if flame_graphs else None
-        self.places = Places(self._tree)
-        self.keys = WorkKeys(self.places)
-        self._work = KeyTotals(1)
-        """A count and a total time for each key."""
-        self._fetching = Counter[int]()
-        """The time that DataLoader workers spent on loading data, by place."""
-
-    def add_work(self, batch: Batch[Event], keys: Array, cut: Cut | None = None) -> None:
-        """Adds GPU work, which must be timed."""
-        self._work.add(keys, cut.ends - cut.starts if cut else batch.duration_ns, counted=cut.counted if cut else None)
-
-    def add_samples(self, batch: Batch[Event], span: tuple[int, int] | None) -> None:
-        """Adds host samples, which must be timed. Only those of workers that are loading data count here."""
-        if (in_worker := batch["worker"] >= 0).any():
-            batch = batch.where(in_worker & batch.texts("stack").test(stacks.is_loading_data))
-            batch, cut = cut_to_span(batch, *(span or (0, np.iinfo(np.int64).max)))
-            if len(batch):
-                for place, length in zip(self.places.of(batch).tolist(), (cut.ends - cut.starts).tolist(), strict=True):
-                    self._fetching[place] += length
+    def __init__(self, totals: EventTotals, keys: WorkKeys) -> None:
+        self.keys, self.places = keys, keys.places
+        self._work, self._fetching = totals.work, totals.fetching
 
     def operators(self) -> list[Total]:
         return self._totals(lambda key: key.operator)
@@ -99,9 +75,9 @@ class Origins:
         return self._flames(one[:3] for one in idle)
 
     def _flames(self, times: Iterable[tuple[int, str, int]]) -> list[Flame]:
-        assert self._tree, "this analysis keeps no stacks"
-        places = self.places.all
-        return self._tree.flames((places[place].node, leaf, ns) for place, leaf, ns in times if place != NOWHERE)
+        places, tree = self.places.all, self.places.tree
+        assert tree, "this analysis keeps no stacks"
+        return tree.flames((places[place].node, leaf, ns) for place, leaf, ns in times if place != NOWHERE)
 
     def _totals(self, name_of: Callable[[WorkKey], str], part: KeyTotals | None = None) -> list[Total]:
         rows: dict[str, Total] = {}

@@ -2,6 +2,7 @@
 
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.report import Report
+from streamprof.analysis.totals import around
 from streamprof.model.batch import Batch
 from streamprof.model.events import Event, Loss, Trait
 
@@ -19,10 +20,10 @@ class PartAnalysis(Analysis):
         if batch.type is Loss:
             batch = batch.where(~batch.timed | (batch["end_ns"] >= self._since) & (batch["start_ns"] <= self._until))
         elif (span := batch.span()) and not batch.has(Trait.STATE | Trait.CONTROL):
-            self._run = _around(self._run, span)
+            self._run = around(self._run, span)
             for gpu in batch.texts("gpu").values if batch.has(Trait.GPU_WORK) else ():
                 if own := batch.where(batch.texts("gpu").equals(gpu)).span():
-                    self._work[gpu] = _around(self._work.get(gpu), own)
+                    self._work[gpu] = around(self._work.get(gpu), own)
         if len(batch):
             super().add(batch)
 
@@ -36,7 +37,3 @@ class PartAnalysis(Analysis):
     def _cut(self, span: tuple[int, int]) -> tuple[int, int]:
         end = min(span[1], self._until)
         return min(max(span[0], self._since), end), end
-
-
-def _around(span: tuple[int, int] | None, other: tuple[int, int]) -> tuple[int, int]:
-    return (min(span[0], other[0]), max(span[1], other[1])) if span else other

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamprof.analysis.copying import ShallowContainers
 from streamprof.model.columns import Array, distinct_rows
 
 
@@ -44,7 +45,7 @@ SHORT = 0
 _MAX_STALLS = 5_000
 
 
-class Stalls:
+class Stalls(ShallowContainers):
     """Numbers the stalls. Past its limit, new ones are told apart only by whether they load a module."""
 
     def __init__(self) -> None:

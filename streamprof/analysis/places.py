@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamprof.analysis.call_tree import ROOT, CallTree
+from streamprof.analysis.copying import ShallowContainers
 from streamprof.model import stacks
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array, distinct_examples, looked_up
@@ -36,14 +37,14 @@ class Place(NamedTuple):
         return stacks.owner_of(self.site.rpartition(":")[0]) == stacks.Owner.USER
 
 
-class Places:
+class Places(ShallowContainers):
     """Past its limit, new stacks are told apart only by their sites."""
 
     def __init__(self, tree: CallTree | None) -> None:
         self.all = [Place("", ROOT)]
         self.functions = {"": "", OTHER_SITES: ""}
         """The function that each site is in."""
-        self._tree = tree
+        self.tree = tree
         # Stacks are known by their hashes, since their texts would take a hundred times the memory.
         self._codes = {(hash(stacks.NO_STACK), "", "", ""): NOWHERE}
 
@@ -70,7 +71,7 @@ class Places:
         code = self._codes.setdefault((hash(stack), site, reason, gil_site), len(self.all))
         if code == len(self.all):
             frames = stacks.decode(stack)
-            node = self._tree.node(frames) if self._tree else ROOT
+            node = self.tree.node(frames) if self.tree else ROOT
             in_backward = bool(reason) and stacks.stage_of(frames) == "backward"
             in_compiler = not reason and any(stacks.is_autotuner(frame.file) for frame in frames)
             self.all.append(Place(site, node, reason, gil_site, in_backward, in_compiler, stacks.library_site(frames)))

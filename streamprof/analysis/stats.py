@@ -66,7 +66,7 @@ class Stats(Generic[K]):
         self._sums = sums
         self._columns = {name: np.zeros(0, np.int64) for name in (*_SUMS, *sums, "max", "max_at", "negated_min")}
         # The histograms, sparse: sorted cells (row * _BUCKETS + bucket) and their counts, then parts yet to be merged.
-        self._parts: list[tuple[Array, Array]] = []
+        self._parts: list[tuple[Array, Array]] = [(np.zeros(0, np.int32), np.zeros(0, np.int64))]
         self._trends = Trends()
         self._uncounted: Stats[int] | None = None
         """By row, the events that reach into the span but that another span counts."""
@@ -104,17 +104,24 @@ class Stats(Generic[K]):
         np.add.at(self._columns["count"], rows, 1)
         for name, values in sums.items():
             np.add.at(self._columns[name], rows, values.astype(np.int64, copy=False))
-        np.maximum.at(self._columns["max"], rows, durations)
-        np.maximum.at(self._columns["negated_min"], rows, np.iinfo(np.int64).max - durations)
-        longest = np.flatnonzero(durations == self._columns["max"][rows])
-        self._columns["max_at"][rows[longest]] = starts[longest]
-
+        self._add_extremes(rows, durations, starts, np.iinfo(np.int64).max - durations)
         self._trends.add(rows, starts, durations)
-
         buckets = (np.log2(durations + 1.0) * _STEPS).astype(np.int64)
-        self._parts.append(np.unique((rows * _BUCKETS + buckets).astype(np.int32), return_counts=True))
-        if len(self._parts) > 32:
-            self._histograms()
+        self._add_cells(*np.unique((rows * _BUCKETS + buckets).astype(np.int32), return_counts=True))
+
+    def update(self, later: "Stats[K]") -> None:
+        """Adds the statistics of other events, which no span has cut."""
+        if not later._rows:
+            return
+        rows = np.array([self._row(key) for key in later._rows], np.intp)
+        self._grow()
+        added = {name: column[: len(rows)] for name, column in later._columns.items()}
+        for name in (*_SUMS, *self._sums):
+            np.add.at(self._columns[name], rows, added[name])
+        self._add_extremes(rows, added["max"], added["max_at"], added["negated_min"])
+        self._trends.update(rows, later._trends)
+        cells, counts = later._histograms()
+        self._add_cells((rows[cells // _BUCKETS] * _BUCKETS + cells % _BUCKETS).astype(np.int32), counts)
 
     def durations(self) -> dict[K, Durations]:
         """Returns each key's statistics, the greatest total time first."""
@@ -181,6 +188,17 @@ class Stats(Generic[K]):
         if (short := len(self._rows) - len(self._columns["count"])) > 0:
             extra = np.zeros(short + len(self._rows) // 2, np.int64)
             self._columns = {name: np.append(column, extra) for name, column in self._columns.items()}
+
+    def _add_extremes(self, rows: Array, durations: Array, starts: Array, negated_durations: Array) -> None:
+        np.maximum.at(self._columns["max"], rows, durations)
+        np.maximum.at(self._columns["negated_min"], rows, negated_durations)
+        longest = np.flatnonzero(durations == self._columns["max"][rows])
+        self._columns["max_at"][rows[longest]] = starts[longest]
+
+    def _add_cells(self, cells: Array, counts: Array) -> None:
+        self._parts.append((cells, counts))
+        if len(self._parts) > 32:
+            self._histograms()
 
     def _histograms(self) -> tuple[Array, Array]:
         if len(self._parts) > 1:

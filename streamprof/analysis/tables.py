@@ -118,6 +118,16 @@ class Tables:
                 *range_rows(batch), *times, cut=cut, gpu_ns=batch["gpu_ns"], kernels=batch["kernels"]
             )
 
+    def update(self, later: "Tables") -> None:
+        """Adds the tables of other events, which no span has cut."""
+        for name, stats in self.stats.items():
+            stats.update(later.stats[name])
+        self._shapes.update(later._shapes)
+        if len(self._resources) < _MAX_SHAPES:
+            self._resources |= later._resources
+        for row in later._errors.values():
+            self._add_error(row)
+
     def kernels(self, hardware: Hardware | None = None) -> list[KernelRow]:
         shapes: defaultdict[str, list[Shape]] = defaultdict(list)
         for key, durations in self._shapes.durations().items():
@@ -160,10 +170,14 @@ class Tables:
         names, errors = failed.texts("name"), failed.texts("error")
         codes, pairs = distinct_rows([names.codes, errors.codes])
         for code, (name, error) in enumerate(pairs):
-            key, rows = (names.values[name], errors.values[error]), codes == code
-            if key in self._errors or len(self._errors) < MAX_ERRORS:
-                first = int(failed["start_ns"][rows].min())
-                row = self._errors.setdefault(key, ErrorRow(*key, 0, 0, first))
-                row.count += int(rows.sum())
-                row.total_ns += int(failed.duration_ns[rows].sum())
-                row.first_at_ns = min(row.first_at_ns, first)
+            rows = codes == code
+            times = int(failed.duration_ns[rows].sum()), int(failed["start_ns"][rows].min())
+            self._add_error(ErrorRow(names.values[name], errors.values[error], int(rows.sum()), *times))
+
+    def _add_error(self, added: ErrorRow) -> None:
+        if row := self._errors.get((added.name, added.error)):
+            row.count += added.count
+            row.total_ns += added.total_ns
+            row.first_at_ns = min(row.first_at_ns, added.first_at_ns)
+        elif len(self._errors) < MAX_ERRORS:
+            self._errors[added.name, added.error] = replace(added)

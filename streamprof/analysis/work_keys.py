@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamprof.analysis.copying import ShallowContainers
 from streamprof.analysis.places import Places
 from streamprof.analysis.tables import OTHER, is_pageable
 from streamprof.model.batch import Batch, Texts
@@ -31,7 +32,7 @@ class WorkKey(NamedTuple):
     pageable: bool = False
 
 
-class WorkKeys:
+class WorkKeys(ShallowContainers):
     def __init__(self, places: Places) -> None:
         self.all: list[WorkKey] = []
         self.places = places

@@ -339,7 +339,8 @@ class Profiler(Lifecycle):
         if history_bytes < MIN_HISTORY_BYTES:
             raise ServeError(f"the history needs at least {MIN_HISTORY_BYTES:,} bytes, not {history_bytes:,}")
         if not (self._feed and self._feed.usable):
-            self._feed = Feed(self._hub, self._source, self.analyze(), self._get_keeper(), self._archive)
+            self._analyzer = self._analyzer or self._start_analyzer(Analysis(sliced=self._is_file))
+            self._feed = Feed(self._hub, self._source, self._analyzer, self._get_keeper(), self._archive)
         (feed := self._feed).add_server(history_bytes)
         try:
             server = Server(feed, host, token, allow_hosts)

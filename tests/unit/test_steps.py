@@ -169,6 +169,23 @@ def test_a_run_that_is_analysed_in_pieces_has_the_same_steps(monkeypatch, step):
     assert sum(bar.steps for bar in bars if bar.phase == "steady") == report.steps.steady_count
 
 
+def test_a_step_may_have_more_events_than_are_analysed_at_once(monkeypatch):
+    job = Job()
+    for _ in range(20):
+        began = job.now
+        for _ in range(100):
+            training(job, 0)
+        job.synchronize(40)
+        job.events.append(Range("step", began, job.now, job.pid, tid=job.pid))
+    whole = job.analysed().report()
+    monkeypatch.setattr(time_use, "_MAX_HELD_EVENTS", 1500)
+    report = job.analysed().report()
+    assert len(job.events) / 20 > 2 * 1500
+    assert (report.steps.count, report.steps.steady_count) == (20, 19)
+    assert report.steps.budget.classes == whole.steps.budget.classes
+    assert report.steady.busy_ns + report.steady.idle_ns == report.steady.end_ns - report.steady.start_ns
+
+
 def test_the_budget_has_stages_classes_and_reasons_and_a_slow_step_says_what_differs():
     def step(job, number):
         job.run(18, 500 * MS if number == 20 else 0, state="gc")

@@ -39,11 +39,11 @@ class CollectiveAnalysis:
         if self._span is None:
             self._hangs.add(batch)
         if self._intake.add(batch):
-            self._results = None
-            if self._intake.rows > max(MIN_HELD_CALLS, _HELD_CALLS_PER_MEMBER * len(self.members.all)):
-                self._fold_calls()
-            if self._intake.lines.is_full:
-                self._fold_lines()
+            self._changed()
+
+    def update(self, later: Intake) -> None:
+        self._intake.update(later)
+        self._changed()
 
     def results(self) -> CollectiveResults:
         if not self.members.all:
@@ -63,6 +63,13 @@ class CollectiveAnalysis:
                 self._clock_offsets(calls, matches),
             )
         return replace(self._results, hangs=self._hangs.hangs())
+
+    def _changed(self) -> None:
+        self._results = None
+        if self._intake.rows > max(MIN_HELD_CALLS, _HELD_CALLS_PER_MEMBER * len(self.members.all)):
+            self._fold_calls()
+        if self._intake.lines.is_full:
+            self._fold_lines()
 
     def _matched(self) -> tuple[Calls, Array]:
         calls = self._intake.calls()

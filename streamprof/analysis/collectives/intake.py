@@ -74,6 +74,25 @@ class Intake:
         self.keep(without_repeats(Calls.concat(self._parts), summarised))
         return self._parts[0]
 
+    def reduce_after(self, earlier: Members, whole: Members) -> None:
+        """Drops its single kernels. `whole` must have those, and also the kernels that started earlier and later."""
+        calls, lines = self.calls(), self.lines
+        for index, rows in groups_of(calls.member):
+            calls.overlap[rows] = whole.same_as(self.members.all[index]).computing(calls.start[rows], calls.end[rows])
+        self.members.reduce_after(earlier)
+        self.lines = Lines()
+        self.lines.update(lines)
+
+    def update(self, later: "Intake") -> None:
+        """Adds what has been reduced after this."""
+        self.members.update(later.members)
+        self.lines.update(later.lines)
+        if (calls := Calls.concat(later._parts)).rows:
+            members = np.array([self.members.same_as(member).index for member in later.members.all])
+            operations = np.array([self.operations.number(operation) for operation in later.operations.all])
+            calls = calls._replace(member=members[calls.member], operation=operations[calls.operation])
+            self._add_calls(calls.take(calls.member >= 0))
+
     def keep(self, calls: Calls) -> None:
         """Replaces the calls that it holds."""
         self._parts, self.rows = [calls], calls.rows

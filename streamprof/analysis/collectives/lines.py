@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamprof.analysis.collectives.calls import sums
 from streamprof.model.columns import distinct_rows
 
 GPU = "gpu"
@@ -42,6 +43,17 @@ class Lines:
         """Adds time that is taken to be spread evenly over a span."""
         if line.site and (line in self._numbers or len(self._numbers) < _MAX_LINES):
             self._rows.append((pid, self._numbers.setdefault(line, len(self._numbers)), start, end, total_ns))
+
+    def update(self, other: "Lines") -> None:
+        """Adds lines that have not been folded, as one row for each of their pids and lines."""
+        if len(table := other._merged()):
+            codes, keys = distinct_rows([table[:, 0], table[:, 1]])
+            totals, (starts, ends) = sums(codes, table[:, 4], len(keys)), np.full((2, len(keys)), [[2**62], [0]])
+            np.minimum.at(starts, codes, table[:, 2])
+            np.maximum.at(ends, codes, table[:, 3])
+            lines = list(other._numbers)
+            for (pid, number), *times in zip(keys, starts.tolist(), ends.tolist(), totals.tolist(), strict=True):
+                self.add(pid, lines[number], *times)
 
     def profiles(self, spans: Spans) -> Profiles:
         """Returns each pid's time at each line, within that pid's span."""

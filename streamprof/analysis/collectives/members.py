@@ -53,6 +53,9 @@ class Member:
         self.summaries.add(Summary(**times))
         self.place = max(self.place, (MAX_MEMBERS, summary.rank)) if summary.rank >= 0 else self.place
 
+    def unions(self) -> list[IntervalSet]:
+        return [own.merged() for own in (self.busy, self.compute, self.comm)]
+
     def span(self) -> tuple[int, int]:
         """Returns the first start and the last end of its work."""
         busy = self.summaries or self.busy.merged()
@@ -62,13 +65,13 @@ class Member:
         """Returns its busy, compute and communication times."""
         if self.summaries:
             return self.summaries.totals[:3]
-        return tuple(own.merged().total for own in (self.busy, self.compute, self.comm))
+        return tuple(own.total for own in self.unions())
 
     def covered(self, edges: Array) -> list[Array]:
         """Returns each of `totals` between adjacent edges."""
         if self.summaries:
             return self.summaries.covered(edges)[:3]
-        return [own.merged().covered(edges) for own in (self.busy, self.compute, self.comm)]
+        return [own.covered(edges) for own in self.unions()]
 
     def computing(self, starts: Array, ends: Array) -> Array:
         """Returns how long its own kernels computed during each of some intervals, which must be recent."""
@@ -119,6 +122,26 @@ class Members:
         own.append(Member(len(self.all), pid, gpu))
         self.all.append(own[-1])
         return own[-1]
+
+    def same_as(self, other: Member) -> Member:
+        """Returns its member for one of another analysis, and adds it if it is new."""
+        self.follow(other.pid)
+        return self.get(other.pid, other.gpu) or Member(-1, other.pid, other.gpu)
+
+    def reduce_after(self, earlier: "Members") -> None:
+        """Keeps only the time that its work adds to that of work which started earlier."""
+        for member in self.all:
+            for own, other in zip(member.unions(), earlier.same_as(member).unions(), strict=True):
+                own.reduce_after(other)
+
+    def update(self, later: "Members") -> None:
+        """Adds work that has been reduced after this."""
+        for added in later.all:
+            member = self.same_as(added)
+            member.place = max(member.place, added.place, key=lambda place: place[0])
+            self.threads.get(member.pid, set()).update(later.threads[member.pid])
+            for own, other in zip(member.unions(), added.unions(), strict=True):
+                own.update(other)
 
     def add_pause(self, pid: int, start: int, end: int) -> None:
         if pid in self.threads:

@@ -88,17 +88,18 @@ class Budgets:
         self._edges = np.zeros(0, np.int64)
         self._skipped = 0
 
-    def begin(self, turns: Turns, phases: Array) -> None:
+    def begin(self, turns: Turns, phases: Array, since: int | None) -> None:
+        """`since` is given once, when the first turn's start is known. All time before it is left out."""
         heads = np.zeros((len(phases), PHASE + 1), np.int64)
         heads.T[:] = turns.start, turns.end, turns.number, turns.is_step, turns.kernels, phases
         # There may be a step for every kernel, so most are merged before their time is split up.
         heads = np.concatenate([_merged(part, _MAX_ROWS) for part in _by_steadiness(heads)])
         unfinished = self._new[-1]
-        self._skipped = int(not len(self.rows) and len(heads) > 0)
+        self._skipped = int(since is not None)
         self._new = np.zeros((self._skipped + len(heads) + 1, _IDLE.stop), np.int64)
         self._new[0] = unfinished
         self._new[self._skipped : -1, : PHASE + 1] = heads
-        self._edges = np.append(heads[: self._skipped, START], heads[:, END])
+        self._edges = heads[:, END] if since is None else np.append(since, heads[:, END])
 
     def add_work(self, busy: BusyPieces, computing: BusyPieces, stages: Array, classes: Array) -> None:
         """`computing` leaves communication out, which gets only the time that is left. The last two are by key."""
@@ -122,10 +123,15 @@ class Budgets:
         self._new[:, _IDLE] += times.astype(np.int64).reshape(count, -1)
         np.add.at(self._new[:, _IDLE.start + _REASONS["tracing"]], bins, tracing_ns)
 
-    def end(self) -> None:
+    def end(self) -> Array:
+        """Returns the rows that it has finished."""
         finished, self._new = self._new[self._skipped : -1], self._new[-1:].copy()
-        self.steady += sum_of(finished[finished[:, PHASE] == STEADY])
-        self.rows = _merged(np.concatenate([self.rows, finished]), _MAX_ROWS)
+        self.add_rows(finished)
+        return finished
+
+    def add_rows(self, rows: Array) -> None:
+        self.steady += sum_of(rows[rows[:, PHASE] == STEADY])
+        self.rows = _merged(np.concatenate([self.rows, rows]), _MAX_ROWS)
 
 
 def _by_steadiness(heads: Array) -> list[Array]:

@@ -1,18 +1,18 @@
 """Analyses of the spans that a page selects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import anyio
 import numpy as np
 
 from streamprof.analysis.analysis import Analysis
-from streamprof.analysis.devices import Devices
 from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.report import Report
 from streamprof.analysis.shares import RangeShares
-from streamprof.model.batch import merged_as_they_come
-from streamprof.model.events import Loss, Process
+from streamprof.analysis.sliced import SlicedAnalysis
+from streamprof.model.batch import Batch, merged_as_they_come
+from streamprof.model.events import Event, Loss, Process
 from streamprof.net.dashboard.feed import Feed
 from streamprof.net.dashboard.questions import Unanswerable
 
@@ -49,9 +49,11 @@ class _Surroundings(NamedTuple):
     ranks: dict[int, tuple[str, int]]
     reach: tuple[int, int]
     """A wider span that includes each GPU's work just before and just after."""
+    sliced: SlicedAnalysis | None
 
 
-def _surroundings(devices: Devices, start: int, end: int) -> _Surroundings:
+def _surroundings(whole: Analysis, start: int, end: int) -> _Surroundings:
+    devices = whole.devices
     edges = np.concatenate([start - _MARGINS[::-1], [start, end], end + _MARGINS])
     gpus, traced, before, after = {}, set(), 0, 0
     summarised = devices.summarised
@@ -66,7 +68,7 @@ def _surroundings(devices: Devices, start: int, end: int) -> _Surroundings:
             if not (summarised and inside.any()):
                 traced.add(gpu)
     reach = start - int(_MARGINS[before]), end + int(_MARGINS[after])
-    return _Surroundings(gpus, traced, devices.ranks(), reach)
+    return _Surroundings(gpus, traced, devices.ranks(), reach, SlicedAnalysis.of(whole, (start, end)))
 
 
 class SpanAnalyses:
@@ -90,7 +92,7 @@ class SpanAnalyses:
             )
         if feed.reading and (extent is None or span[1] > extent[1]):
             raise Unanswerable("The file has not been read this far yet.")
-        around = await feed.analyzer.inspect(lambda whole: _surroundings(whole.devices, *span))
+        around = await feed.analyzer.inspect(lambda whole: _surroundings(whole, *span))
         return await anyio.to_thread.run_sync(lambda: function(self._analysed(span, around)), limiter=feed.slow)
 
     async def _let_the_analysis_catch_up(self) -> None:
@@ -100,7 +102,7 @@ class SpanAnalyses:
                 await anyio.sleep(0.1)
 
     def _analysed(self, span: tuple[int, int], around: _Surroundings) -> Analysed:
-        _, analysis, range_shares = self._current(span, around.reach)
+        _, analysis, range_shares = self._current(span, around.reach, around.sliced)
         gpus = {gpu: around.gpus[gpu] for gpu in around.traced}
         for gpu, (first, last) in analysis.devices.spans().items():
             # More work may have arrived since `around` was computed.
@@ -112,7 +114,7 @@ class SpanAnalyses:
         report.devices.sort(key=lambda device: (device.ranks, device.gpu))
         return Analysed(analysis, report, range_shares)
 
-    def _current(self, span: tuple[int, int], reach: tuple[int, int]) -> _Cached:
+    def _current(self, span: tuple[int, int], reach: tuple[int, int], sliced: SlicedAnalysis | None) -> _Cached:
         """Returns the cached analysis, unless more events of the span have arrived, as a long range does much later."""
         history = self._feed.history
         events = sum(leaf.events for leaf in history.leaves(*reach))
@@ -120,16 +122,22 @@ class SpanAnalyses:
             try:
                 # If only the margins have left memory, they are left out, to avoid reading the recording.
                 alone = history.holds(*span) and not history.holds(*reach)
-                cached = _Cached(events, *self._analyse(span, span if alone else reach))
+                cached = _Cached(events, *self._analyse(span, span if alone else reach, sliced))
             except Unanswerable:
                 if cached is None:
                     raise
         self._cache = dict([*list(self._cache.items())[-1:], (span, cached)])
         return cached
 
-    def _analyse(self, span: tuple[int, int], reach: tuple[int, int]) -> tuple[Analysis, RangeShares]:
-        analysis, range_shares = Analysis(span, overlapping=True), RangeShares(span)
-        for batch in merged_as_they_come(self._feed.batches(*reach), _MERGED_ROWS):
+    def _analyse(
+        self, span: tuple[int, int], reach: tuple[int, int], sliced: SlicedAnalysis | None
+    ) -> tuple[Analysis, RangeShares]:
+        analysis, range_shares = sliced or Analysis(span, overlapping=True), RangeShares(span)
+
+        def read(since: int, until: int) -> Iterator[Batch[Event]]:
+            return merged_as_they_come(self._feed.batches(since, until), _MERGED_ROWS)
+
+        def add(batch: Batch[Event]) -> None:
             if batch.type is Loss:
                 batch = batch.where((batch["end_ns"] >= span[0]) & (batch["start_ns"] <= span[1]))
             elif batch.type is not Process:
@@ -137,4 +145,10 @@ class SpanAnalyses:
             if len(batch):
                 analysis.add(batch)
                 range_shares.add(batch)
+
+        if sliced:
+            sliced.fill(read, reach, add)
+        else:
+            for batch in read(*reach):
+                add(batch)
         return analysis, range_shares
