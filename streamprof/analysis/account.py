@@ -10,7 +10,7 @@ from streamprof.analysis.copying import ShallowContainers
 from streamprof.analysis.idle import Explained
 from streamprof.analysis.idle_lines import IdleLines
 from streamprof.analysis.key_totals import KeyTotals
-from streamprof.analysis.pieces import SHORT, BusyPieces, cut_to, sums
+from streamprof.analysis.pieces import SHORT, BusyPieces, cut_to, sums_by_row
 from streamprof.model.columns import Array
 
 
@@ -82,8 +82,8 @@ class Account(ShallowContainers):
     def add_calls(self, calls: Columns) -> None:
         """The columns are "place", "activity", "start" and "end"."""
         lengths = calls["end"] - calls["start"]
-        self.calls.update(sums(np.ones_like(lengths), calls["place"], calls["activity"]))
-        self.calls_ns.update(sums(lengths, calls["place"], calls["activity"]))
+        self.calls.update(sums_by_row(np.ones_like(lengths), calls["place"], calls["activity"]))
+        self.calls_ns.update(sums_by_row(lengths, calls["place"], calls["activity"]))
 
     def _offer_example(self, stall: int, span: tuple[int, int]) -> None:
         start, end = self.examples.setdefault(stall, span)

@@ -19,7 +19,7 @@ from streamprof.analysis.pieces import NO_HITS, SHORT, Activity, IdlePieces, Sta
 from streamprof.analysis.places import NOWHERE
 from streamprof.analysis.results import Cause, Gap
 from streamprof.model.calls import group_of
-from streamprof.model.columns import Array, constant, distinct_rows, looked_up
+from streamprof.model.columns import Array, constant, distinct_rows, looked_up, sums
 from streamprof.model.nesting import Nesting
 
 # In a shorter gap, the host is launching too slowly. In a longer one, it is doing something else.
@@ -136,8 +136,8 @@ class GapExplainer:
                 for held in map(self._backlog.table, ("call", "range"))
             )
             host = _host_pieces(own, calls, ranges)
-            causes.append((rows[host.gap], host.label, host.length))
-            np.add.at(host_ns, rows[host.gap], host.length)
+            causes.append((of_pieces := rows.take(host.gap), host.label, host.length))
+            np.add.at(host_ns, of_pieces, host.length)
             stall[rows] = own["stall"] = self._stalls_of(own, host, host_ns[rows], thread >> 32)
             samples = self._samples(thread, calls, since, until, bool(self._in_backward[own["key"]].any()))
             pieces.append(self._located(host, own, calls, samples, graph_launches))
@@ -201,7 +201,7 @@ class GapExplainer:
         # A graph's kernels have the stacks that captured them, so the launching call's is the better one.
         launches = call_places[host.launching_call]
         launches = np.where(launches == NOWHERE, gaps["place"], launches)
-        place = np.where(between, launches[host.gap], call_places[host.call])
+        place = call_places.take(host.call) + launches.take(host.gap) * between  # `NOWHERE` is 0.
         nodes = np.searchsorted(graph_launches, gaps["launch"], "right") - np.searchsorted(
             graph_launches, gaps["launch"]
         )
@@ -216,8 +216,7 @@ class GapExplainer:
 
     def _statistics(self, gaps: Columns, gap: Array, label: Array, length: Array) -> GapStatistics:
         labels, lengths = self._labels, gaps["end"] - gaps["start"]
-        totals = np.zeros(len(labels), np.int64)
-        np.add.at(totals, label, length)
+        totals = sums(label, length, len(labels))
         result = GapStatistics(
             None, Counter({labels[code]: int(totals[code]) for code in np.flatnonzero(totals).tolist()})
         )
@@ -247,12 +246,16 @@ def _host_pieces(gaps: Columns, calls: Columns, ranges: Columns) -> _HostPieces:
     until = np.maximum(gaps["launch"], returned).clip(gaps["start"], gaps["end"])
 
     # Each of these is nearly in order, so a stable sort only has to merge them.
-    edges = np.concatenate([gaps["start"], until, calls["start"], calls["end"], ranges["start"], ranges["end"]])
-    edges.sort(kind="stable")
-    gap = np.searchsorted(gaps["start"], edges[:-1], "right") - 1
-    inside = (gap >= 0) & (edges[:-1] < until[gap]) & (edges[:-1] < edges[1:])
-    times = edges[:-1][inside]
-    call = in_calls.at(times)
-    label = np.append(calls["label"], np.int64(HOST))[call]
-    label = np.where(label == HOST, np.append(ranges["label"], np.int64(HOST))[in_ranges.at(times)], label)
-    return _HostPieces(gap[inside], times, np.diff(edges)[inside], label, call, launching_call)
+    parts = gaps["start"], calls["start"], ranges["start"], until, calls["end"], ranges["end"]
+    order = np.argsort(edges := np.concatenate(parts), kind="stable")
+    lengths = np.diff(edges := edges.take(order))
+    # Counting the starts among the edges so far is several times quicker than searching for each edge.
+    part = np.repeat(np.arange(len(parts), dtype=np.int8), list(map(len, parts))).take(order[:-1])
+    gaps_begun, calls_begun, ranges_begun = (np.cumsum(part == number, dtype=np.intp) for number in range(3))
+    inside = np.flatnonzero((edges[:-1] < np.append(0, until).take(gaps_begun)) & (lengths > 0))
+    times = edges.take(inside)
+    call = in_calls.among_first(calls_begun.take(inside), times)
+    label, between = np.append(calls["label"], np.int64(HOST)).take(call), np.flatnonzero(call < 0)
+    in_range = in_ranges.among_first(ranges_begun.take(inside.take(between)), times.take(between))
+    label[between] = np.append(ranges["label"], np.int64(HOST)).take(in_range)
+    return _HostPieces(gaps_begun.take(inside) - 1, times, lengths.take(inside), label, call, launching_call)

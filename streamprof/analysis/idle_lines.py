@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamprof.analysis.copying import ShallowContainers
-from streamprof.analysis.pieces import SHORT, Activity, Hits, IdlePieces, Stall, Stalls, sums
+from streamprof.analysis.pieces import SHORT, Activity, Hits, IdlePieces, Stall, Stalls, sums_by_row
 from streamprof.analysis.places import NOWHERE, Places
-from streamprof.model.columns import Array, distinct_rows
+from streamprof.model.columns import Array, distinct_rows, sums
 
 # With no sample to go by, a shorter stretch than this is taken to be part of the launch that follows it.
 _PART_OF_LAUNCH_NS = 500_000
@@ -101,11 +101,11 @@ class IdleLines(ShallowContainers):
             (self._short, lengths * short),
         ):
             if values.any():
-                totals = np.zeros(len(keys), np.int64)
-                np.add.at(totals, codes, values)
-                counter.update({key: total for key, total in zip(keys, totals.tolist(), strict=True) if total})
+                for key, total in zip(keys, sums(codes, values, len(keys)).tolist(), strict=True):
+                    if total:
+                        counter[key] = counter.get(key, 0) + total
         hits = pieces.hits
-        for key, weight in sums(hits.weight, pieces.place[hits.piece], stalls[hits.piece], hits.place).items():
+        for key, weight in sums_by_row(hits.weight, pieces.place[hits.piece], stalls[hits.piece], hits.place).items():
             known = key in self._sampled or len(self._sampled) < _MAX_KEYS
             self._sampled[key if known else (*key[:2], NOWHERE)] += weight
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamprof.analysis.copying import ShallowContainers
-from streamprof.model.columns import Array, distinct_rows
+from streamprof.model.columns import Array, distinct_rows, sums
 
 
 class Activity(IntEnum):
@@ -136,11 +136,9 @@ def split_at(edges: Array, starts: Array, ends: Array) -> tuple[Array | slice, A
     return np.append(np.arange(len(starts)), rows), np.append(bins, cut + 1), np.concatenate(lengths)
 
 
-def sums(lengths: Array, *keys: Array) -> dict[tuple[int, ...], int]:
+def sums_by_row(lengths: Array, *keys: Array) -> dict[tuple[int, ...], int]:
     """Adds up the lengths for each distinct row of the keys."""
     if not len(lengths):
         return {}
     codes, rows = distinct_rows(keys)
-    totals = np.zeros(len(rows), np.int64)
-    np.add.at(totals, codes, lengths)
-    return dict(zip(rows, totals.tolist(), strict=True))
+    return dict(zip(rows, sums(codes, lengths, len(rows)).tolist(), strict=True))

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamprof.analysis.trends import Trends
 from streamprof.model.batch import Batch
-from streamprof.model.columns import Array
+from streamprof.model.columns import Array, sums
 from streamprof.model.events import Event
 
 K = TypeVar("K", bound=Hashable)
@@ -203,7 +203,5 @@ class Stats(Generic[K]):
     def _histograms(self) -> tuple[Array, Array]:
         if len(self._parts) > 1:
             cells, at = np.unique(np.concatenate([cells for cells, _ in self._parts]), return_inverse=True)
-            counts = np.zeros(len(cells), np.int64)
-            np.add.at(counts, at, np.concatenate([counts for _, counts in self._parts]))
-            self._parts = [(cells, counts)]
+            self._parts = [(cells, sums(at, np.concatenate([counts for _, counts in self._parts]), len(cells)))]
         return self._parts[0]

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from streamprof.analysis.intervals import union
-from streamprof.model.columns import Array
+from streamprof.model.columns import Array, sums
 
 _LABEL_BITS = 14
 ANY_LABEL = (1 << _LABEL_BITS) - 1
@@ -89,7 +89,6 @@ def _sorted_within(keys: Array, times: Array) -> Array:
 
 
 def _by_label(keys: Array, starts: Array, ends: Array) -> Counter[int]:
-    totals = np.zeros(ANY_LABEL + 1, np.int64)
-    np.add.at(totals, keys & ANY_LABEL, ends - starts)
+    totals = sums(keys & ANY_LABEL, ends - starts, ANY_LABEL + 1)
     used = np.flatnonzero(totals)
     return Counter(dict(zip(used.tolist(), totals[used].tolist(), strict=True)))

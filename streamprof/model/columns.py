@@ -162,7 +162,14 @@ def distinct_examples(columns: Sequence[Array]) -> tuple[Array, Array]:
         if length and not is_constant(column) and (spread := int(column.max()) - (low := int(column.min())) + 1) > 1:
             if size * spread >= 1 << 62:
                 (keys, size), (column, spread), low = _numbered(keys), _numbered(column), 0
-            keys, size = keys * np.int64(spread) + (column - np.int64(low)), size * spread
+            if size == 1:
+                keys = column - np.int64(low)
+            else:
+                # Unlike a new array for each step, this stays in the cache. A sum that wraps round comes back.
+                keys *= spread
+                keys += column
+                keys -= low
+            size *= spread
     if size > length > 0:
         keys, size = _numbered(keys)
     used, codes = used_codes(keys, size)
@@ -170,6 +177,13 @@ def distinct_examples(columns: Sequence[Array]) -> tuple[Array, Array]:
     if len(used) > 1:
         examples[codes] = np.arange(length)
     return codes, examples
+
+
+def sums(codes: Array, values: Array, size: int) -> Array:
+    """Returns the exact sum of the values for each code below `size`."""
+    totals = np.zeros(size, np.int64)
+    np.add.at(totals, codes, values.astype(np.int64, copy=False))
+    return totals
 
 
 def rows_by_code(codes: Array, size: int) -> list[Array]:

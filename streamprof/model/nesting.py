@@ -18,20 +18,27 @@ class Nesting:
         self._outer = np.append(np.arange(-1, len(starts) - 1), -1)
         looking = np.arange(len(starts))
         # Calls follow one another, so no interval has an outer one.
-        if (self._ends[1:] > self._ends[:-1]).all():
+        self._is_flat = bool((self._ends[1:] > self._ends[:-1]).all())
+        if self._is_flat:
             self._outer[:], looking = -1, looking[:0]
         while len(looking := looking[self._ends[self._outer[looking]] < self._ends[looking]]):
             self._outer[looking] = self._outer[self._outer[looking]]
 
     def at(self, times: Array) -> Array:
         """For each time, the row of the innermost interval with start <= time < end, or -1."""
-        found = np.searchsorted(self._starts, times, "right") - 1
+        return self.among_first(np.searchsorted(self._starts, times, "right"), times)
+
+    def among_first(self, started: Array, times: Array) -> Array:
+        """Works as `at` does, given how many of the intervals have started by each time."""
+        found = started - 1
+        if self._is_flat:
+            rows: Array = (self._rows.take(found) + 1) * (self._ends.take(found) > times) - 1
+            return rows
         looking = np.flatnonzero(self._ends.take(found) <= times)
         while len(looking):
             found[looking] = outer = self._outer.take(found.take(looking))
             looking = looking[self._ends.take(outer) <= times.take(looking)]
-        rows: Array = self._rows.take(found)
-        return rows
+        return self._rows.take(found)
 
     def parents(self) -> Array:
         """For each row, the row of the innermost other interval that holds it whole, or -1."""

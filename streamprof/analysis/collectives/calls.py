@@ -9,7 +9,7 @@ import numpy as np
 
 from streamprof.analysis.collectives.libraries import NCCL, library_of, operation_of
 from streamprof.model.batch import Batch
-from streamprof.model.columns import Array, distinct_rows
+from streamprof.model.columns import Array, distinct_rows, sums
 from streamprof.model.events import Event
 
 UNNUMBERED = -1
@@ -106,13 +106,6 @@ def groups_of(keys: Array, then: Array | None = None) -> Iterator[tuple[int, Arr
     if len(order):
         for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             yield int(keys[rows[0]]), rows
-
-
-def sums(keys: Array, values: Array, length: int) -> Array:
-    """Returns the exact sum of the values for each key from 0 up to `length`."""
-    totals = np.zeros(length, np.int64)
-    np.add.at(totals, keys, values.astype(np.int64, copy=False))
-    return totals
 
 
 def kernel_calls(kernels: Batch[Event], rows: Array, members: Array, operations: Operations) -> Calls:

@@ -13,14 +13,13 @@ from streamprof.analysis.collectives.calls import (
     collective_calls,
     groups_of,
     kernel_calls,
-    sums,
     without_repeats,
 )
 from streamprof.analysis.collectives.libraries import is_communication
 from streamprof.analysis.collectives.lines import GPU, Line, Lines
 from streamprof.analysis.collectives.members import MAX_COMPUTE_INTERVALS, Member, Members
 from streamprof.model.batch import Batch, events_of
-from streamprof.model.columns import Array, distinct_rows
+from streamprof.model.columns import Array, distinct_rows, sums
 from streamprof.model.events import Collective, Event, HostSample, Kernel, Pause, Process, RankSummary, Trait
 
 _MAX_PARTS = 4096

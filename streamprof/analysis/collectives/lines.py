@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamprof.analysis.collectives.calls import sums
-from streamprof.model.columns import distinct_rows
+from streamprof.model.columns import distinct_rows, sums
 
 GPU = "gpu"
 """The reason of a line's kernels. A line's other reasons are those of host samples."""

@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from streamprof.analysis.collectives.calls import OTHER, REST, Calls, Operation, groups_of, sums
+from streamprof.analysis.collectives.calls import OTHER, REST, Calls, Operation, groups_of
 from streamprof.analysis.collectives.intake import Intake
 from streamprof.analysis.collectives.lines import GPU, Line
 from streamprof.analysis.collectives.members import Member
 from streamprof.analysis.collectives.totals import MAX_START_UP
 from streamprof.model.batch import Batch
-from streamprof.model.columns import Array
+from streamprof.model.columns import Array, sums
 from streamprof.model.events import Event, RankSummary
 
 MAX_CALLS = 32

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamprof.analysis.collectives.calls import REST, Calls, groups_of, sums
+from streamprof.analysis.collectives.calls import REST, Calls, groups_of
 from streamprof.analysis.collectives.members import Member
 from streamprof.analysis.collectives.waiting import Split
 from streamprof.analysis.intervals import union
-from streamprof.model.columns import Array
+from streamprof.model.columns import Array, sums
 
 # Start-up is at most this many calls, and a quarter of all. It is at least the first few, if there are enough others.
 MAX_START_UP, _MIN_START_UP = 32, 3

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamprof.analysis.collectives.calls import REST, Calls, Operations, sums
-from streamprof.model.columns import Array, distinct_rows
+from streamprof.analysis.collectives.calls import REST, Calls, Operations
+from streamprof.model.columns import Array, distinct_rows, sums
 
 # A rank is not late for a collective by less than this share of the median rank's duration.
 _MIN_LATE_SHARE = 0.05

@@ -1,5 +1,7 @@
 """Each step's time, split so that it adds up, in bounded memory."""
 
+import math
+
 import numpy as np
 
 from streamprof.analysis.classes import CLASSES
@@ -8,7 +10,7 @@ from streamprof.analysis.pieces import Activity, BusyPieces, IdlePieces, Stall, 
 from streamprof.analysis.places import NOWHERE, Places
 from streamprof.analysis.results import Budget
 from streamprof.analysis.steps.tracking import Turns
-from streamprof.model.columns import Array
+from streamprof.model.columns import Array, sums
 from streamprof.model.stacks import REASONS
 
 STAGES = ("forward", "backward", "optimizer", "other")
@@ -65,7 +67,7 @@ def _merged(rows: Array, most: int) -> Array:
     begins = np.diff(group, prepend=-1) != 0
     changes = np.diff(phase, prepend=-1) != 0
     single = np.flatnonzero((steps == 1) & (phase == STEADY))
-    slowest = single[np.argsort(rows[single, END] - rows[single, START])[-_SLOWEST_KEPT:]]
+    slowest = single[np.argsort(rows[single, START] - rows[single, END], kind="stable")[:_SLOWEST_KEPT]]
     begins[np.append(slowest, slowest[slowest + 1 < len(rows)] + 1)] = True
     if changes.sum() <= most // 4:
         begins |= changes
@@ -106,12 +108,10 @@ class Budgets:
         rows, bins, lengths = split_at(self._edges, computing.start, computing.end)
         keys, shape = computing.key[rows], (len(self._new), len(STAGES), len(CLASSES))
         cells = bins * (shape[1] * shape[2]) + (stages * len(CLASSES) + classes).take(keys)
-        times = np.bincount(cells, lengths, np.prod(shape)).astype(np.int64).reshape(shape)
+        times = sums(cells, lengths, math.prod(shape)).reshape(shape)
         if computing is not busy:
             _, bins, lengths = split_at(self._edges, busy.start, busy.end)
-            times[:, -1, _COMMUNICATION] += np.bincount(bins, lengths, shape[0]).astype(np.int64) - times.sum(
-                axis=(1, 2)
-            )
+            times[:, -1, _COMMUNICATION] += sums(bins, lengths, shape[0]) - times.sum(axis=(1, 2))
         self._new[:, _STAGES] += times.sum(axis=2)
         self._new[:, _CLASSES] += times.sum(axis=1)
 
@@ -119,9 +119,9 @@ class Budgets:
         rows, bins, lengths = split_at(self._edges, pieces.start, pieces.end)
         tracing_ns, count = np.minimum(pieces.tracing_ns[rows], lengths), len(self._new)
         reasons = _reasons(pieces, places, stalls)[rows]
-        times = np.bincount(bins * len(REASONS) + reasons, lengths - tracing_ns, count * len(REASONS))
-        self._new[:, _IDLE] += times.astype(np.int64).reshape(count, -1)
-        np.add.at(self._new[:, _IDLE.start + _REASONS["tracing"]], bins, tracing_ns)
+        times = sums(bins * len(REASONS) + reasons, lengths - tracing_ns, count * len(REASONS))
+        self._new[:, _IDLE] += times.reshape(count, -1)
+        self._new[:, _IDLE.start + _REASONS["tracing"]] += sums(bins, tracing_ns, count)
 
     def end(self) -> Array:
         """Returns the rows that it has finished."""
@@ -152,12 +152,15 @@ def _reasons(pieces: IdlePieces, places: Places, stalls: Stalls) -> Array:
         at
     ]
     by_stall = np.bincount(pieces.stall[hits.piece] * shape[1] + sampled, hits.weight, np.prod(shape)).reshape(shape)
-    guessed = np.where(pieces.place == NOWHERE, _REASONS["host"], _REASONS["python"])
-    guessed = np.where((by_stall.sum(axis=1) > 0)[pieces.stall], by_stall.argmax(axis=1)[pieces.stall], guessed)
+    unsampled = [_REASONS["python"], _REASONS["host"]]
+    guesses = np.where(by_stall.any(axis=1, keepdims=True), by_stall.argmax(axis=1, keepdims=True), unsampled)
+    guessed = guesses.take(pieces.stall * 2 + (pieces.place == NOWHERE))
     hit, rank = np.unique(hits.piece, return_inverse=True)
     weights = np.bincount(rank * shape[1] + sampled, hits.weight, len(hit) * shape[1]).reshape(-1, shape[1])
     guessed[hit] = weights.argmax(axis=1)
-    if (loading := np.array([stall.loads_module for stall in stalls.all])[pieces.stall]).any():
+    if (loading := np.array([stall.loads_module for stall in stalls.all]).take(pieces.stall)).any():
         during = np.array([_REASONS[reason_during(Stall(loads_module=True), reason)] for reason in REASONS])
         guessed[loading] = during[guessed[loading]]
-    return np.where(between, guessed, reasons)
+    rows = np.flatnonzero(between)
+    reasons[rows] = guessed.take(rows)
+    return reasons
