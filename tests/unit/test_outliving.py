@@ -135,17 +135,16 @@ def test_profiling_never_starts_cuda_itself(program):
 
 async def test_the_loop_goes_on_through_start_record_export_and_stop(cuda, tmp_path, monkeypatch):
     """Each slow step waits for a heartbeat, so one that ran on the loop would never end."""
-    beat, waited = threading.Event(), set()
+    loop, waited = asyncio.get_running_loop(), set()
 
-    async def heartbeat():
-        while True:
-            beat.set()
-            await asyncio.sleep(0.001)
+    def next_beat():
+        beat = threading.Event()
+        loop.call_soon_threadsafe(loop.call_later, 0.001, beat.set)
+        return beat
 
     def make_slow(owner, name):
         def slow(*args, **kwargs):
-            beat.clear()
-            assert beat.wait(20)
+            assert next_beat().wait(20)
             waited.add((owner, name))
             return original(*args, **kwargs)
 
@@ -157,15 +156,13 @@ async def test_the_loop_goes_on_through_start_record_export_and_stop(cuda, tmp_p
         make_slow(library(), "streamprof_start"),
         *(make_slow(writer, name) for writer in (RecordingWriter, Export) for name in ("__init__", "write", "close")),
     }
-    beating = asyncio.create_task(heartbeat())
     async with streamprof.profile() as profiler:
         await profiler.record(tmp_path / "a.arrows")
         exporting = asyncio.create_task(profiler.export(tmp_path / "a.json"))
         cuda.launch(ns=3e8)
-        beat.clear()
-    assert beat.is_set()
+        while_stopping = next_beat()
+    assert while_stopping.is_set()
     await exporting
-    beating.cancel()
     assert waited == steps
 
 
