@@ -20,8 +20,19 @@ _MAX_LABELS = 10_000
 
 
 def rows_of(columns: Columns, rows: Array) -> Columns:
-    """Returns the rows that a mask or an array of positions picks. A column that the table lacks is empty."""
-    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    """Returns the rows that a mask or an array of positions picks. A column that the table lacks is empty.
+
+    If a mask picks consecutive rows, they are not copied.
+    """
+    if rows.dtype != bool:
+        return _copied(columns, rows)
+    first, count = int(rows.argmax()) if len(rows) else 0, np.count_nonzero(rows)
+    if not rows[first : first + count].all():
+        return _copied(columns, np.flatnonzero(rows))
+    return _empty() | {name: column[first : first + count] for name, column in columns.items()}
+
+
+def _copied(columns: Columns, rows: Array) -> Columns:
     return _empty() | {name: picked(column, rows, len(rows)) for name, column in columns.items()}
 
 
@@ -83,6 +94,11 @@ class Backlog:
         """Returns the end of every event."""
         return np.concatenate([self.table(name)["end"] for name in ("work", *self._held.keys() - {"work"})])
 
+    def latest_ends(self, *places: int) -> list[int]:
+        """For each n, returns the nth latest of the events' ends, or 0 unless there are more events than that."""
+        ends = self.ends()
+        return [int(np.partition(ends, -place)[-place]) if place < len(ends) else 0 for place in places]
+
     def work_until(self, time_ns: int) -> Columns:
         """Returns the work that started by then."""
         work = self.table("work")
@@ -93,7 +109,7 @@ class Backlog:
         for name in [name for name, parts in self._held.items() if parts]:
             table = self.table(name)
             keep = table["start"] > work_until if name == "work" else table["end"] > others_until
-            self._held[name] = [dict(rows_of(table, keep))]
+            self._held[name] = [dict(_copied(table, np.flatnonzero(keep)))]
         self.count = sum(len(parts[0]["end"]) for parts in self._held.values() if parts)
 
     def _label(self, table: str, name: str) -> int:

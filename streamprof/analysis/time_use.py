@@ -49,6 +49,12 @@ class Stretch:
     extent: tuple[int, int] | None = None
 
 
+def _in_order(work: Columns) -> Columns:
+    """Of work that starts together, the first launched is what the GPU waited for."""
+    is_in_order = (work["start"][1:] > work["start"][:-1]).all()
+    return work if is_in_order else rows_of(work, np.lexsort((work["launch"], work["start"])))
+
+
 class TimeAnalysis:
     def __init__(self, keys: WorkKeys, span: tuple[int, int] | None, *, steps: bool) -> None:
         self.backlog = Backlog(keys)
@@ -115,13 +121,10 @@ class TimeAnalysis:
         return use
 
     def _analyse_oldest(self, keep: int) -> None:
-        ends = self.backlog.ends()
-        until = int(np.partition(ends, -keep)[-keep])
-        self._analyse_until(until)
         # A gap that is still open needs the host's events from its start, but a GPU may stay idle for ever, so
         # there is a limit on how many are kept for it.
-        most = min(keep * 3 // 2 + 1, len(ends))
-        earliest = int(np.partition(ends, -most)[-most]) if most < len(ends) else 0
+        until, earliest = self.backlog.latest_ends(keep, keep * 3 // 2 + 1)
+        self._analyse_until(until)
         open_since = (gpu.latest_end for gpu in self._use.gaps.values() if (gpu.latest_end or -1) >= earliest)
         self.backlog.drop(until, min([*filter(None, open_since), until]))
 
@@ -143,9 +146,7 @@ class TimeAnalysis:
             use.run.advance(inside, self.backlog, self._symbols, self.ranks, final=final)
         explainer, calls = GapExplainer(self.backlog, self.stalls, self._span), self._new_calls(use, until)
         for (gpu,) in distinct_rows([work["gpu"]])[1]:
-            rows = np.flatnonzero(work["gpu"] == gpu)
-            # Of work that starts together, the first launched is what the GPU waited for.
-            own = rows_of(work, rows[np.lexsort((work["launch"][rows], work["start"][rows]))])
+            own = _in_order(rows_of(work, work["gpu"] == gpu))
             accounts = [*use.run.accounts(gpu), *([(stretch.accounts[gpu], 0, _NEVER)] if stretch else [])]
             self._add_gpu(gpu, own, use, explainer, accounts, stretch)
             own_calls = np.isin(pids_of(calls), distinct_rows([pids_of(own)])[1])
