@@ -1,5 +1,6 @@
 """The `streamprof` command: one file for each subcommand."""
 
+import gc
 import logging
 import signal
 import sys
@@ -54,6 +55,8 @@ def _options(
 
 def main() -> None:
     keep_freed_memory()
+    # Visiting what has been imported would be most of each full collection, which stops every thread.
+    gc.freeze()
     logging.getLogger("streamprof").addHandler(SayHandler())
     try:
         with checked_stdout():
