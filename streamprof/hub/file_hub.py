@@ -15,8 +15,8 @@ from streamprof.model.filters import Filter
 from streamprof.model.notices import Notice
 from streamprof.model.source import Source
 
-# A file waits for its subscribers, so streamprof's own need no large buffers.
-_BULK_CAPACITY = 131_072
+# A file waits for its subscribers, so streamprof's own need only enough for it to be read while they work.
+_BULK_CAPACITY = 262_144
 
 
 class FileHub(Hub):
