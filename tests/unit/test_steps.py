@@ -209,6 +209,18 @@ def test_the_budget_has_stages_classes_and_reasons_and_a_slow_step_says_what_dif
     assert [(slow.number, slow.difference) for slow in steps.slowest] == [(20, "500 ms more idle (collecting garbage)")]
 
 
+@pytest.mark.parametrize("held", [1500, 4000])
+def test_of_equally_slow_steps_the_first_are_listed_however_the_run_is_divided(monkeypatch, held):
+    def step(job, number):
+        job.run(18, 5 * MS if number % 10 == 5 else 0, state="gc")
+        training(job, number)
+        job.synchronize(25)
+
+    monkeypatch.setattr(time_use, "_MAX_HELD_EVENTS", held)
+    monkeypatch.setattr(budgets, "_MAX_ROWS", 128)
+    assert [slow.number for slow in job_of(step, 400).analysed().report().steps.slowest] == [5, 15, 25, 35, 45]
+
+
 def test_communication_gets_only_the_time_that_no_other_work_has():
     job, beside = Job(), []
     for step in range(20):
