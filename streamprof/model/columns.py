@@ -163,7 +163,7 @@ def distinct_examples(columns: Sequence[Array]) -> tuple[Array, Array]:
             if size * spread >= 1 << 62:
                 (keys, size), (column, spread), low = _numbered(keys), _numbered(column), 0
             if size == 1:
-                keys = column - np.int64(low)
+                keys = np.subtract(column, low, dtype=np.int64)
             else:
                 # Unlike a new array for each step, this stays in the cache. A sum that wraps round comes back.
                 keys *= spread

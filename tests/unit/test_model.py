@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import msgspec
@@ -117,6 +118,15 @@ def test_distinct_rows_whatever_their_size_and_however_their_hashes_collide(rows
         patch.setattr(columns, "_SLOT_BITS", 2)
         codes, distinct = columns.distinct_rows([columns.squeezed(column) for column in np.array(rows, np.int64).T])
     assert ([distinct[code] for code in codes], len(distinct)) == (rows, len(set(rows)))
+
+
+@pytest.mark.parametrize("first", ["int8", "uint8", "int32", "uint32", "int64"])
+@pytest.mark.parametrize("second", ["int8", "uint8", "int32", "uint32", "int64"])
+def test_distinct_rows_of_narrow_columns_do_not_overflow(first, second):
+    rows = list(itertools.product(*((np.iinfo(dtype).min, 1, np.iinfo(dtype).max) for dtype in (first, second))))
+    left, right = zip(*rows, strict=True)
+    codes, distinct = columns.distinct_rows([np.array(left, first), np.array(right, second)])
+    assert ([distinct[code] for code in codes], len(distinct)) == (rows, len(rows))
 
 
 @given(same_kind_events)
