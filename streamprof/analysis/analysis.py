@@ -61,6 +61,7 @@ class Analysis:
         overlapping: bool = False,
         flame_graphs: bool = True,
         steps: bool = True,
+        kernels_per_step: float = 0,
         sliced: bool = False,
         keys: WorkKeys | None = None,
     ) -> None:
@@ -68,7 +69,8 @@ class Analysis:
 
         With `overlapping`, every range and call that overlaps the span is counted, and cut at its edges. Their counts
         then do not add up over adjacent spans. Without `flame_graphs`, it keeps sites and not whole stacks.
-        Without `steps`, it looks for none, and its findings are of all its time.
+        Without `steps`, it looks for none, and its findings are of all its time. `kernels_per_step` is the size of the
+        run's steps around the span, if that is known. A far shorter loop is then not taken for the steps.
 
         With `sliced` and no span, `add_together` also keeps `slices`. `keys` continues another analysis's numbering.
         """
@@ -79,7 +81,7 @@ class Analysis:
         self.tables = self._totals.tables
         self.devices = Devices(whole_run=span is None)
         self._origins = Origins(self._totals, keys or WorkKeys(Places(CallTree() if flame_graphs else None)))
-        self._steps = steps and not brief
+        self._steps, self._kernels_per_step = steps and not brief, kernels_per_step
         self._time = TimeAnalysis(self._origins.keys, span, steps=self._steps)
         self._use: TimeUse | None = None
         """What `_time` makes of the events so far, if that has been asked for."""
@@ -189,7 +191,7 @@ class Analysis:
         if not self._brief:
             evidence = Evidence(report, collectives, use.run, self._time, self._origins)
             report.findings, report.tracing_share = find(evidence), evidence.tracing_share
-            report.verdict = verdict(report, looked_for_steps=self._steps)
+            report.verdict = verdict(report, looked_for_steps=self._steps, is_part=self.span is not None)
         return report
 
     def flames(self, of: Literal["gpu", "idle"]) -> list[Flame]:
@@ -206,12 +208,22 @@ class Analysis:
         """Returns for each process the start of its latest few hundred steps, and the end of each."""
         return self._time_use().run.edges
 
+    def kernels_per_step(self, span: tuple[int, int]) -> float:
+        """Returns how many kernels the steps in a span have, or 0 if it is mostly outside the steps."""
+        return self._time_use().run.kernels_per_step(span)
+
     def _reported_span(self) -> tuple[int, int]:
         return self.span or self._totals.extent or (0, 0)
 
     def _time_use(self) -> TimeUse:
-        self._use = self._use or self._time.results()
+        if self._use is None:
+            self._use = use = self._time.results()
+            if self.span and use.run.span and use.run.is_inside_steps_of(self._kernels_per_step_around(use.run.pid)):
+                use.run = use.run.without_steps()
         return self._use
+
+    def _kernels_per_step_around(self, pid: int) -> float:
+        return self._kernels_per_step
 
     def _idle_lines(self, use: TimeUse) -> Iterator[IdleAt]:
         parts = (use.run.start_up, use.run.steady, use.run.rest)

@@ -2,6 +2,7 @@
 
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.report import Report
+from streamprof.analysis.steps.surroundings import SurroundingSteps
 from streamprof.analysis.totals import around
 from streamprof.model.batch import Batch
 from streamprof.model.events import Event, Loss, Trait
@@ -15,8 +16,10 @@ class PartAnalysis(Analysis):
         self._since, self._until = since_ns, until_ns
         self._run: tuple[int, int] | None = None
         self._work: dict[str, tuple[int, int]] = {}
+        self._surrounding = SurroundingSteps(since_ns, until_ns)
 
     def add(self, batch: Batch[Event]) -> None:
+        self._surrounding.add(batch)
         if batch.type is Loss:
             batch = batch.where(~batch.timed | (batch["end_ns"] >= self._since) & (batch["start_ns"] <= self._until))
         elif (span := batch.span()) and not batch.has(Trait.STATE | Trait.CONTROL):
@@ -30,6 +33,9 @@ class PartAnalysis(Analysis):
     def report(self, spans: dict[str, tuple[int, int]] | None = None) -> Report:
         cut = {gpu: self._cut(span) for gpu, span in self._work.items()}
         return super().report({gpu: (start, end) for gpu, (start, end) in cut.items() if end > start})
+
+    def _kernels_per_step_around(self, pid: int) -> float:
+        return self._surrounding.kernels_per_step(pid, self._reported_span())
 
     def _reported_span(self) -> tuple[int, int]:
         return self._cut(self._run) if self._run else (0, 0)

@@ -8,6 +8,7 @@ import numpy as np
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.idle import MARGIN_NS
 from streamprof.analysis.slices import Held, Slice, is_reduced
+from streamprof.analysis.steps.budgets import STEPS
 from streamprof.analysis.steps.steady import SteadyState
 from streamprof.model.batch import Batch
 from streamprof.model.events import Event, Trait
@@ -36,8 +37,8 @@ class SlicedAnalysis(Analysis):
 
     @staticmethod
     def of(whole: Analysis, span: tuple[int, int]) -> "SlicedAnalysis | None":
-        """Returns None if no slice can be used. Otherwise any thread may call `fill`, while `whole` goes on."""
-        if not (whole.slices and (used := list(whole.slices.inside(*span)))):
+        """Returns None if it knows no step in the span. Otherwise any thread may call `fill`, while `whole` goes on."""
+        if not whole.slices:
             return None
         steps = [held.load() for held in whole.slices.steps if held.span[0] <= span[1] and span[0] <= held.span[1]]
         steps += (found for stretch in whole._time.stretches for found in stretch.steps)
@@ -45,11 +46,14 @@ class SlicedAnalysis(Analysis):
             return None
         used = [
             one
-            for one in used
+            for one in whole.slices.inside(*span)
             if not any(one.content.span[0] < edge < one.content.span[1] for edge in run.span or ())
             and whole.devices.pauses.coverage(*one.content.span) == 1
         ]
-        return SlicedAnalysis(whole, span, run, used, list(whole.slices.events)) if used else None
+        # A short span's own events give a row for each step, where the whole run has merged them.
+        if not used and not (run.span and (run.budgets.rows[:, STEPS] <= 1).all()):
+            return None
+        return SlicedAnalysis(whole, span, run, used, list(whole.slices.events))
 
     def fill(self, read: Read, reach: tuple[int, int], add: Add) -> None:
         """Adds the slices, and passes the other events within reach to `add`, which must add them to this."""

@@ -115,11 +115,11 @@ def render_report(report: Results, rows: int = 10) -> RenderableType:
         whole_run += _device(device, 5 if len(report.devices) <= 8 else 0)
     return Group(
         *parts,
-        rank_table(report.ranks, rows),
-        collective_table(report.collectives, rows),
         site_table(report, rows, steady=True),
         steady_kernel_table(report, rows),
         *whole_run,
+        rank_table(report.ranks, rows),
+        collective_table(report.collectives, rows),
         stage_table(report, rows),
         operator_table(report, rows),
         api_table(report, rows),

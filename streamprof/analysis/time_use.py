@@ -66,7 +66,7 @@ class TimeAnalysis:
         self.cuts: deque[int] = deque()
         self._span = span
         self._symbols = Symbols(keys) if steps else None
-        self._use = TimeUse()
+        self._use = TimeUse(run=SteadyState(span))
         self._holding_back = False
         self._traits = np.zeros((2, 0), np.int64)
         """Each key's stage and class."""
@@ -140,10 +140,14 @@ class TimeAnalysis:
 
     def _analyse(self, work: Columns, use: TimeUse, until: int, stretch: Stretch | None, *, final: bool) -> None:
         if self._symbols:
-            inside = (
-                rows_of(work, (work["start"] >= self._span[0]) & (work["end"] <= self._span[1])) if self._span else work
+            is_outside = self._span and not ((work["start"] <= self._span[1]) & (work["end"] >= self._span[0])).any()
+            use.run.advance(
+                rows_of(work, np.zeros(0, np.intp)) if is_outside else work,
+                self.backlog,
+                self._symbols,
+                self.ranks,
+                final=final,
             )
-            use.run.advance(inside, self.backlog, self._symbols, self.ranks, final=final)
         explainer, calls = GapExplainer(self.backlog, self.stalls, self._span), self._new_calls(use, until)
         for (gpu,) in distinct_rows([work["gpu"]])[1]:
             own = _in_order(rows_of(work, work["gpu"] == gpu))

@@ -24,14 +24,14 @@ def fix_first(report: Results) -> str:
     return f"Fix first: {first.title}{where} ({describe_stake(first, report)})."
 
 
-def verdict(report: Results, *, looked_for_steps: bool) -> list[str]:
+def verdict(report: Results, *, looked_for_steps: bool, is_part: bool) -> list[str]:
     if not report.devices:
         return ["There is no GPU work."]
     stuck = ["The job is stuck in a collective."] if report.hangs else []
-    return [*stuck, *_overview(report, looked_for_steps), *_what_to_do(report), *_tracing(report)]
+    return [*stuck, *_overview(report, looked_for_steps, is_part), *_what_to_do(report), *_tracing(report)]
 
 
-def _overview(report: Results, looked_for_steps: bool) -> Iterator[str]:
+def _overview(report: Results, looked_for_steps: bool, is_part: bool) -> Iterator[str]:
     gpus = "The GPU is" if len(report.devices) == 1 else f"The {len(report.devices):,} GPUs are"
     if (steps := report.steps) and (steady := report.steady):
         median = f" (median {duration(steps.p50_ns)})" if abs(steps.p50_ns / max(steps.mean_ns, 1) - 1) > 0.1 else ""
@@ -41,14 +41,15 @@ def _overview(report: Results, looked_for_steps: bool) -> Iterator[str]:
         )
         if (share := steps.budget.classes.get("communication", 0) / max(steps.mean_ns, 1)) >= 0.1:
             yield f"For {share:.0%} of a step it only communicates, or waits for another rank."
-        parts = {"start-up": steady.startup_ns, "teardown": steady.teardown_ns}
-        if left_out := [
-            f"{duration(ns)} of {name}" for name, ns in parts.items() if ns > 0.01 * (report.end_ns - report.start_ns)
-        ]:
+        names = ("at the start", "at the end") if is_part else ("of start-up", "of teardown")
+        parts = zip((steady.startup_ns, steady.teardown_ns), names, strict=True)
+        if left_out := [f"{duration(ns)} {name}" for ns, name in parts if 100 * ns > report.end_ns - report.start_ns]:
             yield f"That leaves out {' and '.join(left_out)}."
     else:
         yield f"{gpus} busy {report.busy_share:.0%} of the time."
-        if looked_for_steps:
+        if looked_for_steps and is_part:
+            yield "This span has too few whole steps to find them, so its figures are of all its time."
+        elif looked_for_steps:
             yield "No whole step repeats, so that includes any start-up and teardown."
 
 

@@ -13,6 +13,7 @@ import typer
 
 import streamprof
 from streamprof import Filter, Profiler, Report, SettingsError
+from streamprof.analysis.steps.surroundings import SURROUNDING_EVENTS
 from streamprof.analysis.units import parse_duration
 from streamprof.cli.capturing import given
 from streamprof.formats.sources import FileSource
@@ -106,7 +107,7 @@ async def absolute_span(sources: list[str], since: str | None, until: str | None
 
 @asynccontextmanager
 async def reading(
-    sources: list[str], since_ns: int | None = None, until_ns: int | None = None
+    sources: list[str], since_ns: int | None = None, until_ns: int | None = None, surrounding_events: int = 0
 ) -> AsyncIterator[Profiler]:
     """Like `streamprof.open`, but shows a progress bar in a terminal if reading takes a while.
 
@@ -116,7 +117,8 @@ async def reading(
     failure = None
     async with streamprof.open(*sources) as profiler:
         if (since_ns, until_ns) != (None, None) and isinstance(profiler._source, FileSource):
-            profiler._source.narrow((since_ns or 0, _LAST_NS if until_ns is None else until_ns))
+            span = since_ns or 0, _LAST_NS if until_ns is None else until_ns
+            await anyio.to_thread.run_sync(profiler._source.narrow, span, surrounding_events)
         async with anyio.create_task_group() as tasks:
             if sys.stderr and sys.stderr.isatty():
                 tasks.start_soon(_show_progress, profiler)
@@ -145,7 +147,7 @@ async def report_on(
     sources: list[str], seconds: float | None = None, since: str | None = None, until: str | None = None
 ) -> Report:
     span = await absolute_span(sources, since, until)
-    async with reading(sources, **span) as profiler:
+    async with reading(sources, **span, surrounding_events=SURROUNDING_EVENTS) as profiler:
         analyzer = profiler.analyze(**span)
         await until_done(profiler, seconds)
         return await analyzer.report(flush=False)

@@ -41,6 +41,10 @@ class Reader(ABC):
     def __iter__(self) -> Iterator[Batch[Event] | None]:
         """Yields batches, roughly in time order. It yields None during long work, so that the caller can cancel."""
 
+    def stored_batches(self) -> list[tuple[int, int, int]]:
+        """Returns the start, end and size of each batch that the reader can skip."""
+        return []
+
     def notify(self, notice: Notice) -> None:
         """Adds a notice, unless it has been added before."""
         if notice not in self.notices:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -38,11 +39,10 @@ class RecordingReader(Reader):
     def __iter__(self) -> Iterator[Batch[Event]]:
         with self._cleanup.enter_context(open(self.path, "rb", _BUFFER_BYTES)) as file:
             stream, self._events = self._open_stream(file), 0
-            size = os.fstat(file.fileno()).st_size
-            size = size if self.size is None else min(size, self.size)
+            messages = self._messages(file)
             try:
                 if can_decode(stream.schema):
-                    yield from self._decode(file, MessageFile(file, size), stream.schema)
+                    yield from self._decode(file, messages, stream.schema)
                 else:
                     yield from self._convert(file, stream)
             except CutOff:
@@ -53,9 +53,20 @@ class RecordingReader(Reader):
                     f"{self.path} is damaged after its first {self._events:,} events: {error}"
                 ) from error
             else:
-                if self.bytes_read + len(END_OF_STREAM) < size:
+                if self.bytes_read + len(END_OF_STREAM) < messages.size:
                     text = f"{self.path} has more data after its end. Recordings cannot be joined with cat."
                     self.notify(Notice(Code.FILE_TRAILING_DATA, text))
+
+    def stored_batches(self) -> list[tuple[int, int, int]]:
+        # Damage is reported when the file is read.
+        with open(self.path, "rb", _BUFFER_BYTES) as file, suppress(CutOff, *ARROW_ERRORS):
+            if can_decode(schema := self._open_stream(file).schema):
+                return _index_of(file, Decoder(self._messages(file), schema)).batches()
+        return []
+
+    def _messages(self, file: BinaryIO) -> MessageFile:
+        size = os.fstat(file.fileno()).st_size
+        return MessageFile(file, size if self.size is None else min(size, self.size))
 
     def _open_stream(self, file: BinaryIO) -> pa.RecordBatchStreamReader:
         try:

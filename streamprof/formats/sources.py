@@ -53,11 +53,16 @@ class FileSource(Source):
             _identity(own) == identity if own else os.path.abspath(path) in self._absolute_paths.values()
         )
 
-    def narrow(self, span: tuple[int, int]) -> None:
-        """Lets it skip what a span of time does not need, as `Reader` says. Call it before anything is read."""
-        self._span = span
-        for reader in self._files.readers if self._files else []:
-            reader.span = span
+    def narrow(self, span: tuple[int, int], surrounding_events: int = 0) -> None:
+        """Lets it skip what a span of time does not need, as `Reader` says. Call it before anything is read.
+
+        It still reads about `surrounding_events` on each side. This blocks.
+        """
+        readers = self._files.readers if self._files else []
+        stored = [batch for reader in readers for batch in reader.stored_batches()] if surrounding_events else []
+        self._span = _widened(span, stored, surrounding_events)
+        for reader in readers:
+            reader.span = self._span
 
     def read_blocking(self, notify: Callable[[Notice], None]) -> Iterator[Batch[Event]]:
         with closing(self._reopen()) as source:
@@ -166,6 +171,18 @@ class ReplaySource(FileSource):
             rows = np.flatnonzero((batch["end_ns"] >= step) & (batch["end_ns"] < step + _REPLAY_STEP_NS))
             if len(rows):
                 yield batch.select(rows)
+
+
+def _widened(span: tuple[int, int], stored: list[tuple[int, int, int]], events: int) -> tuple[int, int]:
+    """Returns a span that also touches enough of the stored batches on each side to have so many events there."""
+
+    def reach(distances_and_sizes: list[tuple[int, int]]) -> int:
+        distances, sizes = np.array([(0, 0), *sorted(distances_and_sizes)]).T
+        return int(distances[np.cumsum(sizes) - sizes < events].max(initial=0))
+
+    since, until = span
+    before = reach([(since - end, size) for _, end, size in stored if end < since])
+    return since - before, until + reach([(start - until, size) for start, _, size in stored if start > until])
 
 
 def _in_groups(batches: Iterator[Batch[Event] | None]) -> Iterator[list[Batch[Event]]]:

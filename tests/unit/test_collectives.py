@@ -78,7 +78,8 @@ def test_waiting_is_exact_and_the_line_is_named(described, options):
     found = finding(report)
     assert (found.title, found.sites, found.at_stake_ns) == ("Rank 2 holds the others up", [SLEEP], 37 * 50 * MS)
     assert found.evidence == (
-        "Ranks 0, 1 and 3 wait 1.85 s for rank 2. Rank 2 is late for 37 of 37 collectives, by 50.0 ms on average. "
+        "Ranks 0, 1 and 3 wait 1.85 s for rank 2. Rank 2 is late for 37 of 37 collectives after start-up, "
+        "by 50.0 ms on average. "
         "Compared with the others, it spends 1.85 s more at train.py:16, sleeping."
     )
     assert finding(report, "communication_not_overlapped") is None

@@ -64,7 +64,7 @@ def describe_stragglers(found: Stragglers) -> str:
         collectives = "collective" if worst.matched == 1 else "collectives"
         of = f"{worst.matched:,} {'compared ' * (worst.matched < worst.count * 0.9)}{collectives}"
         mean = duration(worst.mean_late_ns) + " on average" * (worst.late_count > 1)
-        text += f" Rank {worst.rank} is late for {worst.late_count:,} of {of}, by {mean}."
+        text += f" Rank {worst.rank} is late for {worst.late_count:,} of {of} after start-up, by {mean}."
     if found.lines:
         return f"{text} Compared with the others, it spends {'; and '.join(map(_describe_line, found.lines))}."
     extra, doing = max((found.extra_compute_ns, "computes"), (found.extra_idle_ns, "is idle"))

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 
@@ -27,8 +28,10 @@ def step_name(name: str) -> str:
 
 
 class StepFinder:
-    def __init__(self) -> None:
-        self.trackers: defaultdict[int, Tracker] = defaultdict(Tracker)
+    def __init__(self, span: tuple[int, int] | None = None) -> None:
+        """Given a span, it finds the steps that are wholly inside, from the launches there."""
+        self._span = span
+        self.trackers: defaultdict[int, Tracker] = defaultdict(partial(Tracker, span))
         self._last_work: dict[int, int] = {}
 
     def add_ranges(self, ranges: Batch[Event]) -> None:
@@ -37,8 +40,8 @@ class StepFinder:
             marks_step = np.array(list(map(bool, names)))[codes] & ranges["closed"] & (ranges.duration_ns > 0)
             for pid, code in distinct_rows([ranges["pid"][marks_step], codes[marks_step]])[1]:
                 if pid in self.trackers or len(self.trackers) < _MAX_PROCESSES:
-                    ends = ranges["end_ns"][marks_step & (ranges["pid"] == pid) & (codes == code)]
-                    self.trackers[pid].add_ranges(names[code], ends)
+                    own = marks_step & (ranges["pid"] == pid) & (codes == code)
+                    self.trackers[pid].add_ranges(names[code], ranges["start_ns"][own], ranges["end_ns"][own])
 
     def add(self, work: Columns, backlog: Backlog, symbols: Symbols, *, final: bool) -> dict[int, Turns]:
         """Takes the next work, and returns each process's new turns. With `final`, no more work may follow."""
@@ -50,6 +53,7 @@ class StepFinder:
         turns = {}
         for pid in [pid for pid in self.trackers if final or pid in working]:
             launches, downloads = symbols.launches(work if working == [pid] else rows_of(work, pids == pid))
+            launches = launches.around(*self._span) if self._span else launches
             waits = np.append(syncs["start"][pids_of(syncs) == pid], downloads)
             loads = modules["end"][pids_of(modules) == pid]
             turns[pid] = self.trackers[pid].add(launches, waits, loads, limit=limit, final=final)

@@ -54,6 +54,11 @@ class Launches(NamedTuple):
     def part(self, rows: slice) -> "Launches":
         return Launches(*(column[rows] for column in self))
 
+    def around(self, since: int, until: int) -> "Launches":
+        """Returns those in a span, and one more on each side, which shows whether the span cuts a step there."""
+        inside = np.flatnonzero((self.start >= since) & (self.end <= until))
+        return self.part(slice(max(inside[0] - 1, 0), inside[-1] + 2) if len(inside) else slice(0))
+
     def has(self, mark: Mark) -> Array:
         mask: Array = self.marks & np.uint8(mark) != 0
         return mask

@@ -11,9 +11,10 @@ from streamprof.analysis.backlog import Backlog, Columns, pids_of
 from streamprof.analysis.idle import touching
 from streamprof.analysis.stats import Stats
 from streamprof.analysis.steps import budgets
-from streamprof.analysis.steps.budgets import END, NUMBER, PHASE, START, STEPS, Budgets
+from streamprof.analysis.steps.budgets import END, KERNELS, NUMBER, PHASE, START, STEPS, Budgets
 from streamprof.analysis.steps.finder import StepFinder
 from streamprof.analysis.steps.launches import Symbols
+from streamprof.analysis.steps.surroundings import kernels_per_step
 from streamprof.analysis.steps.tracking import Turns
 from streamprof.model.columns import Array
 
@@ -46,8 +47,8 @@ class FoundSteps(NamedTuple):
 class SteadyState:
     """Time goes to `rest` until a later step shows that it was steady. If another loop takes over, all was start-up."""
 
-    def __init__(self) -> None:
-        self.finder = StepFinder()
+    def __init__(self, span: tuple[int, int] | None = None) -> None:
+        self.finder = StepFinder(span)
         self.start_up: Accounts = defaultdict(Account)
         self.steady: Accounts = defaultdict(Account)
         self.rest: Accounts = defaultdict(Account)
@@ -108,6 +109,18 @@ class SteadyState:
         part._add_durations(starts[inside], ends[inside], phases[inside])
         part.edges[self.pid] = np.append(first, ends[inside & is_step])[-_RECENT_STEPS - 1 :]
         return part
+
+    def without_steps(self) -> "SteadyState":
+        run = SteadyState()
+        run.rest.update({gpu: self.whole(gpu) for gpu in {*self.start_up, *self.steady, *self.rest}})
+        return run
+
+    def is_inside_steps_of(self, kernels: float) -> bool:
+        """Whether its loop is only a part of a step that has so many kernels."""
+        return bool(2 * self.budgets.steady[KERNELS] < kernels * self.budgets.steady[STEPS])
+
+    def kernels_per_step(self, span: tuple[int, int]) -> float:
+        return kernels_per_step(span, *self.budgets.rows[:, [START, END, STEPS, KERNELS]].T)
 
     def accounts(self, gpu: int) -> Iterator[tuple[Account, int, int]]:
         """Yields a GPU's accounts, each with the span of time that it takes."""

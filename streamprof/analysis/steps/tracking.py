@@ -37,9 +37,15 @@ class Turns(NamedTuple):
         """Returns them without the first few."""
         return Turns._make([*(column[count:] for column in self[:6]), max(self.warm_up - count, 0), self.is_new])
 
+    def inside(self, since: int, until: int) -> "Turns":
+        turns, count = self.after(int(np.searchsorted(self.start, since))), int((self.end > until).sum())
+        return Turns._make([*(column[: max(len(column) - count, 0)] for column in turns[:6]), *turns[6:]])
+
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, span: tuple[int, int] | None = None) -> None:
+        """Given a span, it leaves out the turns that are not wholly inside."""
+        self._span = span
         self.count = 0
         self.covered_ns = 0
         """The time that its steps have taken."""
@@ -55,7 +61,8 @@ class Tracker:
         self._last_end = 0
         self._usual = (1.0, 1.0, 1.0)
         """A step's launches, GPU time and time."""
-        self._range_ends = np.zeros(0, np.int64)
+        self._ranges = np.zeros((2, 0), np.int64)
+        """The starts and ends of the ranges that have not been used, in the order of their ends."""
         self._by_ranges = False
 
     @property
@@ -63,12 +70,13 @@ class Tracker:
         """Whether the loop is unlikely to turn out to be a part of a longer one, or of start-up."""
         return self._settled or self.covered_ns >= _SURE_AFTER_NS or bool(self._loop and self._loop.trains)
 
-    def add_ranges(self, name: str, ends: Array) -> None:
-        """Adds the ends of ranges that each mark a step. It keeps to the first name, unless a profiler's comes."""
+    def add_ranges(self, name: str, starts: Array, ends: Array) -> None:
+        """Adds ranges that each mark a step. It keeps to the first name, unless a profiler's comes."""
         if not self.range_name or (name == "ProfilerStep" and name != self.range_name):
-            self.range_name, self._range_ends, self._by_ranges = name, ends[:0], False
+            self.range_name, self._ranges, self._by_ranges = name, self._ranges[:, :0], False
         if name == self.range_name:
-            self._range_ends = np.sort(np.append(self._range_ends, ends))[-_MAX_RANGES:]
+            ranges = np.hstack([self._ranges, [starts, ends]])
+            self._ranges = ranges[:, np.argsort(ranges[1], kind="stable")[-_MAX_RANGES:]]
 
     def add(self, launches: Launches, waits: Array, loads: Array, *, limit: int, final: bool) -> Turns:
         """Takes the next launches, and returns the turns that they complete.
@@ -92,13 +100,13 @@ class Tracker:
         return turns
 
     def _range_rows(self, final: bool) -> tuple[Array, bool]:
-        launch = self._recent.launch
-        due = len(self._range_ends) if final else np.searchsorted(self._range_ends, launch[-1])
-        rows = np.unique(np.searchsorted(launch, self._range_ends[:due]) - 1)
-        self._range_ends, rows = self._range_ends[due:], rows[rows >= 0]
-        if is_new := not self._by_ranges and bool(len(rows)):
-            self._by_ranges, self._done = True, 0
-        return rows, is_new
+        launch, ends = self._recent.launch, self._ranges[1]
+        due = len(ends) if final else np.searchsorted(ends, launch[-1])
+        firsts, afters = np.searchsorted(launch, self._ranges[:, :due])
+        self._ranges = self._ranges[:, due:]
+        if is_new := not self._by_ranges and bool((afters > firsts).any()):
+            self._by_ranges, self._done = True, int(firsts[afters > firsts][0])
+        return np.unique(afters[afters > 0] - 1) if self._by_ranges else afters[:0], is_new
 
     def _loop_rows(self, limit: int, final: bool) -> tuple[Array, bool]:
         recent, loop = self._recent, self._loop
@@ -134,8 +142,10 @@ class Tracker:
             return Turns.none()
         recent = self._recent
         if is_new:
-            period = int(np.median(np.diff(rows))) if len(rows) > 1 else int(rows[0]) + 1
-            self.count, self.covered_ns, self._done = 0, 0, max(int(rows[0]) + 1 - period, 0)
+            if not self._by_ranges:
+                period = int(np.median(np.diff(rows))) if len(rows) > 1 else int(rows[0]) + 1
+                self._done = max(int(rows[0]) + 1 - period, 0)
+            self.count, self.covered_ns = 0, 0
             earlier = recent.end[: self._done]
             self._last_end = int(earlier.max() if self._done else recent.start[: rows[0] + 1].min())
         part = recent.part(slice(self._done, rows[-1] + 1))
@@ -147,19 +157,22 @@ class Tracker:
         splits = self._other_phases(edges, gpu_ns, ends)
         edges = np.union1d(edges, splits)
         is_step = ~np.isin(edges[1:], splits)
-        times, number = ends[edges], self.count + np.cumsum(is_step) - is_step
-        turns = Turns(
-            times[:-1], times[1:], np.diff(kernels[edges]), np.diff(gpu_ns[edges]), is_step, number, 0, is_new
-        )
+        times = ends[edges]
+        turns = Turns(times[:-1], times[1:], np.diff(kernels[edges]), np.diff(gpu_ns[edges]), is_step, edges[1:])
         if is_new:
             loads = np.add.reduceat(part.has(Mark.LOADS_MODULE), edges[:-1]) > 0
             turns = turns._replace(
                 warm_up=_warm_up(np.diff(times), loads | ~is_step | (np.diff(edges) < self._usual[0] / 2))
             )
-        self.count += int(is_step.sum())
-        self.covered_ns += int(times[-1] - times[0])
         self._done, self._last_end = int(rows[-1]) + 1, int(times[-1])
-        return turns
+        return self._counted(turns.inside(*self._span) if self._span else turns)._replace(is_new=is_new)
+
+    def _counted(self, turns: Turns) -> Turns:
+        """Numbers the turns, and adds them to the totals."""
+        number = self.count + np.cumsum(turns.is_step) - turns.is_step
+        self.count += int(turns.is_step.sum())
+        self.covered_ns += int((turns.end - turns.start).sum())
+        return turns._replace(number=number)
 
     def _other_phases(self, edges: Array, gpu_ns: Array, ends: Array) -> Array:
         """Returns where another phase ends and a step begins. A step that only compiled first has little more work."""

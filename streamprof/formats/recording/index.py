@@ -109,6 +109,10 @@ class Index:
     def events_before(self, offset: int) -> int:
         return int(self._counts[np.searchsorted(self._offsets, offset)])
 
+    def batches(self) -> list[tuple[int, int, int]]:
+        """Returns the start, end and size of each stored batch that has timed events."""
+        return [(start, end, rows) for _, _, rows, start, end, _ in self._entries.tolist() if start <= end]
+
     def needed(self, since: int, until: int) -> Iterator[tuple[int, Dictionary | Container[type[Event]] | None]]:
         """Yields the offsets of the messages that `Reader` promises for a span, in order.
 

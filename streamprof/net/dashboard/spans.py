@@ -49,7 +49,12 @@ class _Surroundings(NamedTuple):
     ranks: dict[int, tuple[str, int]]
     reach: tuple[int, int]
     """A wider span that includes each GPU's work just before and just after."""
-    sliced: SlicedAnalysis | None
+
+
+def _new_analysis(whole: Analysis, span: tuple[int, int]) -> Analysis:
+    """Returns an analysis that has no events yet, but knows what it needs of the whole run's steps."""
+    sliced = SlicedAnalysis.of(whole, span)
+    return sliced or Analysis(span, overlapping=True, kernels_per_step=whole.kernels_per_step(span))
 
 
 def _surroundings(whole: Analysis, start: int, end: int) -> _Surroundings:
@@ -68,7 +73,7 @@ def _surroundings(whole: Analysis, start: int, end: int) -> _Surroundings:
             if not (summarised and inside.any()):
                 traced.add(gpu)
     reach = start - int(_MARGINS[before]), end + int(_MARGINS[after])
-    return _Surroundings(gpus, traced, devices.ranks(), reach, SlicedAnalysis.of(whole, (start, end)))
+    return _Surroundings(gpus, traced, devices.ranks(), reach)
 
 
 class SpanAnalyses:
@@ -102,7 +107,7 @@ class SpanAnalyses:
                 await anyio.sleep(0.1)
 
     def _analysed(self, span: tuple[int, int], around: _Surroundings) -> Analysed:
-        _, analysis, range_shares = self._current(span, around.reach, around.sliced)
+        _, analysis, range_shares = self._current(span, around.reach)
         gpus = {gpu: around.gpus[gpu] for gpu in around.traced}
         for gpu, (first, last) in analysis.devices.spans().items():
             # More work may have arrived since `around` was computed.
@@ -114,7 +119,7 @@ class SpanAnalyses:
         report.devices.sort(key=lambda device: (device.ranks, device.gpu))
         return Analysed(analysis, report, range_shares)
 
-    def _current(self, span: tuple[int, int], reach: tuple[int, int], sliced: SlicedAnalysis | None) -> _Cached:
+    def _current(self, span: tuple[int, int], reach: tuple[int, int]) -> _Cached:
         """Returns the cached analysis, unless more events of the span have arrived, as a long range does much later."""
         history = self._feed.history
         events = sum(leaf.events for leaf in history.leaves(*reach))
@@ -122,17 +127,16 @@ class SpanAnalyses:
             try:
                 # If only the margins have left memory, they are left out, to avoid reading the recording.
                 alone = history.holds(*span) and not history.holds(*reach)
-                cached = _Cached(events, *self._analyse(span, span if alone else reach, sliced))
+                cached = _Cached(events, *self._analyse(span, span if alone else reach))
             except Unanswerable:
                 if cached is None:
                     raise
         self._cache = dict([*list(self._cache.items())[-1:], (span, cached)])
         return cached
 
-    def _analyse(
-        self, span: tuple[int, int], reach: tuple[int, int], sliced: SlicedAnalysis | None
-    ) -> tuple[Analysis, RangeShares]:
-        analysis, range_shares = sliced or Analysis(span, overlapping=True), RangeShares(span)
+    def _analyse(self, span: tuple[int, int], reach: tuple[int, int]) -> tuple[Analysis, RangeShares]:
+        analysis = anyio.from_thread.run(self._feed.analyzer.inspect, lambda whole: _new_analysis(whole, span))
+        range_shares = RangeShares(span)
 
         def read(since: int, until: int) -> Iterator[Batch[Event]]:
             return merged_as_they_come(self._feed.batches(since, until), _MERGED_ROWS)
@@ -146,8 +150,8 @@ class SpanAnalyses:
                 analysis.add(batch)
                 range_shares.add(batch)
 
-        if sliced:
-            sliced.fill(read, reach, add)
+        if isinstance(analysis, SlicedAnalysis):
+            analysis.fill(read, reach, add)
         else:
             for batch in read(*reach):
                 add(batch)
