@@ -79,6 +79,7 @@ def span(folder, path, seconds):
     options = "--from", f"{seconds / 2:.3f}s", "--to", f"{seconds / 2 + 0.1:.3f}s"
     timed("export of 0.1 s", "export", path, "-o", f"{folder}/span.json", *options)
     timed("tail of 0.1 s", "tail", path, *options)
+    timed("report of 0.1 s", "report", path, *options)
 
 
 def read_seconds(path):
