@@ -19,6 +19,15 @@ def keep_freed_memory() -> None:
     if _ARROW_POOL not in os.environ:
         # A launched program is given `os.environ`, which `putenv` does not change. So it does not inherit this.
         os.putenv(_ARROW_POOL, "system")
+    _tune({_ARENA_MAX: 1, _MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 32 << 20})
+
+
+def return_large_blocks() -> None:
+    """Keeps large arrays out of the heap. Over a long run, the holes that they leave there add tens of megabytes."""
+    _tune({_MMAP_THRESHOLD: 1 << 20})
+
+
+def _tune(settings: dict[int, int]) -> None:
     with suppress(AttributeError):  # Only glibc has mallopt.
-        for setting, value in {_ARENA_MAX: 1, _MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 32 << 20}.items():
+        for setting, value in settings.items():
             ctypes.CDLL(None).mallopt(setting, value)

@@ -9,6 +9,7 @@ import typer
 import streamprof
 from streamprof.analysis.units import parse_percentage
 from streamprof.cli import outputs
+from streamprof.cli.allocator import return_large_blocks
 from streamprof.cli.capturing import (
     Budget,
     Calls,
@@ -116,6 +117,7 @@ def run(
         pending_work=pending_work,
         watch_torch_profiler=watch_torch_profiler,
     )
+    return_large_blocks()
     raise typer.Exit(anyio.run(lambda: run_program(command, serving, sinks, hold=hold and serve, **options)))
 
 

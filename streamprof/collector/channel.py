@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
+import numpy as np
 
 from streamprof.collector.messages import MAX_MESSAGE_BYTES, MessageParser, Table
 from streamprof.model.errors import CaptureError
@@ -141,9 +142,9 @@ class Channel(AsyncIterator[Table]):
             raise CaptureError(f"a traced process sent a message of {length} bytes, and is no longer traced")
         return None if (message := self._read(length)) is None else self._parser.parse(message)
 
-    def _read(self, size: int) -> bytearray | None:
-        data = bytearray(size)
-        rest = memoryview(data)
+    def _read(self, size: int) -> memoryview | None:
+        # A bytearray would first be filled with zeros, and its pages faulted in, while the GIL is held.
+        data = rest = np.empty(size, np.uint8).data
         with suppress(OSError):
             while rest and (count := self._socket.recv_into(rest, 0, socket.MSG_WAITALL)):
                 rest = rest[count:]

@@ -75,7 +75,7 @@ class MessageParser:
     def __init__(self) -> None:
         self._layouts: dict[int, _Layout] = {}
 
-    def parse(self, message: bytes | bytearray) -> list[Table]:
+    def parse(self, message: bytes | memoryview) -> list[Table]:
         with reporting_damage():
             return list(self._tables(memoryview(message)))
 

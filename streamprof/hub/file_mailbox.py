@@ -1,6 +1,6 @@
 """The mailbox of a file's subscriber, which has its own position in the file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from streamprof.hub.mailbox import Consumer, Mailbox, Overflow
@@ -93,9 +93,8 @@ class FileMailbox(Mailbox):
             yield from super()._take_arrived()
         yield from super()._take_arrived()
 
-    async def wait_until_filling(self) -> None:
-        while self._size * 4 < self._capacity and not (self.ended or (self.full and self._size)):
-            await self._wait()
+    async def wait_until_filling(self, as_long_as: Callable[[], bool] = lambda: True) -> None:
+        await super().wait_until_filling(lambda: as_long_as() and not (self.full and self._size))
 
     def end(self, error: Exception | None = None) -> None:
         super().end(error)

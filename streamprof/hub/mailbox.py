@@ -1,7 +1,7 @@
 """The bounded buffer between the hub and one subscriber."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import Literal, get_args
 
@@ -70,6 +70,8 @@ class Mailbox:
         self.error: Exception | None = None
         """The error that ended it before the end of the stream, if there was one."""
         self.consumer = consumer
+        self.has_priority = False
+        """Whether the store of recent events should give way to its subscriber when that falls behind."""
         self._stage = stage
         self._changed = Signal()
         self._capacity = capacity
@@ -133,9 +135,14 @@ class Mailbox:
     def empty(self) -> bool:
         return not (self._batches or self._losses)
 
-    async def wait_until_filling(self) -> None:
-        """Waits until it is a quarter full, or has ended."""
-        while self._size * 4 < self._capacity and not self.ended:
+    @property
+    def backlog(self) -> int:
+        """How many events are waiting, or are being handled."""
+        return self._size + self._in_progress
+
+    async def wait_until_filling(self, as_long_as: Callable[[], bool] = lambda: True) -> None:
+        """Waits until it is a quarter full, or has ended. The condition is checked whenever a batch arrives."""
+        while self._size * 4 < self._capacity and not self.ended and as_long_as():
             await self._wait()
 
     async def wait_for_room(self, timeout: float) -> None:

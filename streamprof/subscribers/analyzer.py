@@ -27,6 +27,7 @@ class Analyzer(Accumulator):
 
     def __init__(self, hub: Hub, source: Source, analysis: Analysis) -> None:
         super().__init__(hub, "the analysis", "analysis")
+        self._mailbox.has_priority = source.mode != "file"
         self._source = source
         self._analysis = analysis
 

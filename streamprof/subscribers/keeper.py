@@ -22,6 +22,8 @@ _INTERVAL_PER_CURSOR = 0.003
 _MERGED_ROWS = 32_768
 # An update holds a second copy of its events until they are indexed, so a backlog is added in parts.
 _EVENTS_PER_UPDATE = 524_288
+# How many events the analysis may be behind before it is given way to, and for how many seconds at a time.
+_GIVE_WAY_AT, _MAX_GIVING_WAY = 300_000, 0.5
 
 
 def _pop_up_to(batches: deque[Batch[Event]], events: int) -> Iterator[Batch[Event]]:
@@ -80,7 +82,15 @@ class StoreKeeper(Subscriber):
     async def _wait(self) -> bool:
         cursors = len(self.store.cursors)
         self._interval = _INTERVAL_PER_CURSOR * (cursors + 1) if cursors else _INTERVAL
-        return await super()._wait()
+        more = await super()._wait()
+        if self._must_give_way():
+            with anyio.move_on_after(_MAX_GIVING_WAY):
+                await self._mailbox.wait_until_filling(self._must_give_way)
+        return more
+
+    def _must_give_way(self) -> bool:
+        """Packing, indexing and streaming take the GIL so often that the analysis cannot catch up beside them."""
+        return any(other.has_priority and other.backlog > _GIVE_WAY_AT for other in self._hub.mailboxes)
 
     async def _consume(self) -> None:
         follower, seal_first = self._follower, self._seal_first

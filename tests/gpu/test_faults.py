@@ -39,6 +39,11 @@ def test_a_budget_detaches_two_hundred_times_under_load(python, library):
     assert printed(python("faults", "budgeted", library)) == []
 
 
+@pytest.mark.any_cupti
+def test_a_budget_attaches_again_while_its_one_thread_builds_and_destroys_graphs(python):
+    assert printed(python("faults", "rebuilding", 200)) == []
+
+
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_budget_does_not_detach_while_several_threads_launch_and_build_graphs(python, library):
     notices = printed(python("faults", "stress", library, "budget", 200))["notices"]

@@ -1,6 +1,7 @@
 """The one store of recent events: its cursors, its budget, and the three readers that share it."""
 
 import json
+import threading
 
 import anyio
 import numpy as np
@@ -13,6 +14,7 @@ from websockets.asyncio.client import connect
 
 import streamprof
 from streamprof import Batch, Filter, Kernel, Loss, Memcpy, Profiler, ServeError, SubscriberError
+from streamprof.analysis.analysis import Analysis
 from streamprof.api.entry_points import _session
 from streamprof.hub import chunks
 from streamprof.hub import store as store_module
@@ -22,6 +24,7 @@ from streamprof.model.events import Event, Series, Trait
 from streamprof.model.source import Source
 from streamprof.net.stream import service
 from streamprof.net.wire import from_arrow_message
+from streamprof.subscribers import keeper
 from streamprof.timeline import marks
 from streamprof.timeline.history import History
 from streamprof.timeline.marks import RANGES
@@ -320,3 +323,21 @@ def test_new_kinds_are_stored_and_drawn_by_their_traits(monkeypatch):
     assert [event for leaf in history.leaves(0, 9) for batch in leaf.batches() for event in batch] == events
     assert list(history.draw(0, 9, 10).marks.lanes) == [(5, RANGES, 7, 2), (5, 9, 7, 0)]
     assert tracks.draw(0, 9, 10)[Track(5, -1, "", "queue", "requests")][1].tolist() == [3]
+
+
+async def test_the_store_gives_way_to_an_analysis_that_is_behind_and_then_has_every_event(monkeypatch):
+    monkeypatch.setattr(keeper, "_GIVE_WAY_AT", 150)
+    monkeypatch.setattr(keeper, "_MAX_GIVING_WAY", 60)
+    may_analyse, add = threading.Event(), Analysis.add_together
+    monkeypatch.setattr(Analysis, "add_together", lambda *arguments: may_analyse.wait(60) and add(*arguments))
+    async with scripted() as profiler:
+        url = await profiler.serve()
+        await publish(profiler, kernels(0, 100))
+        await anyio.sleep(0.2)
+        await profiler._hub.publish(kernels(100, 100))
+        await anyio.sleep(0.2)
+        held_back = profiler._keeper.store.length
+        may_analyse.set()
+        await profiler.analyze().report()
+        await publish(profiler, kernels(200, 10))
+        assert (held_back, await count_stream(url, 210)) == (100, (list(range(210)), 0))

@@ -126,6 +126,22 @@ def budgeted(library):
         return asyncio.run(watch())
 
 
+def rebuilding(cycles):
+    """Gives the notices after some windows of a budget, in a job whose one thread keeps building graphs."""
+
+    async def watch():
+        async with streamprof.profile(detach=True) as profiler:
+            with meanwhile(lambda: (work.rebuild(300, 20), work.tick(1)), threads=1, every=0):
+                await asyncio.sleep(0.5)
+                for turn in range(2 * int(cycles)):
+                    await asyncio.sleep(0.005 + turn % 7 * 0.003)
+                    await profiler._source.rest(turn % 2 == 0)
+        return profiler.notices
+
+    work = Ticker()
+    return asyncio.run(watch())
+
+
 def stress(library, mode, cycles, seconds="inf"):
     """Rests and resumes, as a budget does, while three threads launch and build graphs.
 
@@ -142,10 +158,16 @@ def stress(library, mode, cycles, seconds="inf"):
                 replay()
         with one_at_a_time:
             del replay
+        launched.add(threading.get_ident())
+        if len(launched) == 3:
+            all_launched.set()
 
     async def watch():
         options = {"budget": 0.5} if mode == "budget" else {"detach": mode == "detach"}
         async with streamprof.profile(**options) as profiler:
+            # CUPTI's first attach is not safe while graphs are built: see "Attaching" in docs/safety.md.
+            threads.enter_context(meanwhile(burst, threads=3))
+            await asyncio.to_thread(all_launched.wait, 60)
             for cycle in range(1, int(cycles) + 1):
                 for resting in (True, False):
                     await profiler._source.rest(resting)
@@ -159,8 +181,9 @@ def stress(library, mode, cycles, seconds="inf"):
     work = TorchWork() if library == "torch" else Ticker()
     # PyTorch's graphs share the state of its random generator, and crash if two threads use them at once.
     one_at_a_time = threading.Lock() if library == "torch" else contextlib.nullcontext()
+    launched, all_launched = set(), threading.Event()
     deadline = time.monotonic() + float(seconds)
-    with meanwhile(burst, threads=3):
+    with contextlib.ExitStack() as threads:
         return asyncio.run(watch())
 
 

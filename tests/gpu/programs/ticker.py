@@ -46,6 +46,19 @@ class Ticker:
 
         A fragile capture is slow, and is spoilt if any thread waits for the GPU meanwhile.
         """
+        graph, stream = self._captured(nodes, fragile)
+        executable = made(self._driver.cuGraphInstantiateWithFlags, graph, ctypes.c_ulonglong(0))
+        return lambda: check(self._driver.cuGraphLaunch(executable, stream))
+
+    def rebuild(self, nodes, times):
+        """Instantiates a graph and destroys the result, again and again."""
+        driver, (graph, stream) = self._driver, self._captured(nodes, fragile=False)
+        for _ in range(times):
+            check(driver.cuGraphExecDestroy(made(driver.cuGraphInstantiateWithFlags, graph, ctypes.c_ulonglong(0))))
+        check(driver.cuGraphDestroy(graph))
+        check(driver.cuStreamDestroy_v2(stream))
+
+    def _captured(self, nodes, fragile):
         driver, graph = self._driver, ctypes.c_void_p()
         check(driver.cuCtxSetCurrent(self._context))
         stream = made(driver.cuStreamCreate, 1)
@@ -54,5 +67,4 @@ class Ticker:
             time.sleep(0.002 * fragile)
             check(driver.cuLaunchKernel(self._node, 1, 1, 1, 1, 1, 1, 0, stream, None, None))
         check(driver.cuStreamEndCapture(stream, ctypes.byref(graph)))
-        executable = made(driver.cuGraphInstantiateWithFlags, graph, ctypes.c_ulonglong(0))
-        return lambda: check(driver.cuGraphLaunch(executable, stream))
+        return graph, stream
