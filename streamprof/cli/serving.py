@@ -49,7 +49,7 @@ History = Annotated[
     _option(
         "Memory for recent events, which the dashboard, stream clients and snapshots share.",
         metavar="SIZE",
-        show_default="128MB",
+        show_default="100MB",
     ),
 ]
 Cert = Annotated[str | None, _option("Serve over TLS with this PEM certificate.", metavar="FILE")]

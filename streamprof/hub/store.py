@@ -14,7 +14,7 @@ from streamprof.model import clock
 from streamprof.model.batch import Batch
 from streamprof.model.events import Event, Loss
 
-DEFAULT_HISTORY_BYTES = 128_000_000
+DEFAULT_HISTORY_BYTES = 100_000_000
 MIN_HISTORY_BYTES = 4_000_000
 
 # The latest batches stay unpacked until every cursor has read them, up to this size. It is 0.1 s of the busiest job.
