@@ -127,8 +127,8 @@ async def test_only_the_thread_that_collects_garbage_has_that_reason(python, tmp
     assert {s.site for s in samples if s.reason == "gc"} == {script.site("collect")}
 
 
-async def test_a_stack_that_changes_all_the_time_has_its_calls_under_the_right_lines(python, tmp_path):
-    code = """
+SHORT_CALLS = {
+    "functions": """
     def inner_left(): return sum(range(20))
     def inner_right(a=1, b=2, c=3): return sum(range(20))
     def left(): return inner_left()
@@ -138,12 +138,26 @@ async def test_a_stack_that_changes_all_the_time_has_its_calls_under_the_right_l
         while True:
             left()  # left
             list(right())  # right
+    """,
+    "generators": """
+    def left():
+        while True: yield sum(range(100))
+    def right():
+        while True: yield sum(range(100))
 
-    in_threads(loop)
-    """
-    script = Script(tmp_path, IN_THREADS + code)
+    def loop(one=left(), other=right()):
+        while True:
+            next(one)  # left
+            next(other)  # right
+    """,
+}
+
+
+@pytest.mark.parametrize(("calls", "odds"), [("functions", 20), ("generators", 10)])
+async def test_a_stack_that_changes_all_the_time_has_its_calls_under_the_right_lines(python, tmp_path, calls, odds):
+    script = Script(tmp_path, IN_THREADS + SHORT_CALLS[calls] + "\n    in_threads(loop)")
     async with sampling(python, script.path, host_sample_interval=0.001) as (samples, _, _):
-        await until(lambda: count(samples, reason="python") >= 1000)
+        await until(lambda: count(samples, site=script.site("main")) >= 1000)
     possible = {script.site(side): [side, f"inner_{side}"] for side in ("left", "right")}
     is_possible = Counter()
     for sample in samples:
@@ -151,8 +165,36 @@ async def test_a_stack_that_changes_all_the_time_has_its_calls_under_the_right_l
         if inside:
             called = [frame.function for frame in inside[1:]]
             is_possible[called == possible.get(f"{script.path}:{inside[0].line}", [])[: len(called)]] += sample.samples
-    # Every copy of calls that take under a microsecond may now and then be torn in the same way.
-    assert is_possible[False] < is_possible[True] / 20
+    # The main thread is blocked, so it is in every sample that was taken.
+    assert is_possible.total() > 0.8 * count(samples, site=script.site("main"))
+    # Every copy of calls that take a few microseconds may now and then be torn in the same way. By chance alone,
+    # two generators that each run half of the time give 2 * (1 / 4) ** 3 of such samples, which is 3%.
+    assert is_possible[False] < is_possible[True] / odds
+
+
+async def test_a_caller_is_sampled_whatever_its_instruction_has_cached(python, tmp_path):
+    # During `data[index]`, Python 3.11 points at the version of `__getitem__`, whose low byte can be any opcode.
+    code = """
+    SOURCE = '''if True:
+        class Data:
+            def __getitem__(self, wait):
+                if wait: time.sleep(0.004)
+        def load(data=Data()):
+            for wait in [False] * 100 + [True]: data[wait]
+    '''
+    modules = [{"time": time} for _ in range(256)]
+    for number, names in enumerate(modules):
+        exec(compile(SOURCE, f"module {number}", "exec"), names)
+
+    def loop():
+        while True:
+            for names in modules: names["load"]()
+
+    in_threads(loop)
+    """
+    script = Script(tmp_path, IN_THREADS + code)
+    async with sampling(python, script.path, host_sample_interval=0.001) as (samples, _, _):
+        await until(lambda: len({s.stack[-1].file for s in samples if s.name == "__getitem__"}) == 256)
 
 
 async def test_unchanged_stacks_are_merged_into_even_runs_whose_step_varies(cuda, tmp_path):

@@ -44,7 +44,8 @@ class FrameReader {
   WalkResult walk(Address thread_state, Address pthread, Visit visit) {
     if (read_value<Address>(frames_, thread_state + at_.thread.pthread) != pthread) return WalkResult::Broken;
     auto innermost = read_value<Address>(frames_, thread_state + at_.thread.frame);
-    if (innermost && (python_.minor == 11 || python_.minor == 12)) {
+    const bool is_11_or_12 = python_.minor == 11 || python_.minor == 12;
+    if (innermost && is_11_or_12) {
       innermost = *innermost ? read_value<Address>(frames_, *innermost + (python_.minor == 11 ? 8 : 0)) : 0;
     }
     if (!innermost) return WalkResult::Broken;
@@ -53,7 +54,9 @@ class FrameReader {
     for (Address next = *innermost; next != 0;) {
       if (depth == kMaxDepth) return WalkResult::TooDeep;
       RawFrame frame{next, 0, 0, 0};
-      const FrameState state = read_frame(frame, next);
+      FrameState state = read_frame(frame, next);
+      // In these versions a caller may point at its instruction's inline cache, which can look like a return.
+      if (state == FrameState::Returned && depth != 0 && is_11_or_12) state = FrameState::Running;
       // A frame that has returned may be found above the running ones, but never below one.
       if (state == FrameState::Invalid || (state == FrameState::Returned && depth != 0) || ++steps > 4 * kMaxDepth) {
         return WalkResult::Broken;
@@ -61,6 +64,21 @@ class FrameReader {
       if (state == FrameState::Running) ++depth, visit(frame);
     }
     return WalkResult::Whole;
+  }
+
+  // Reads the frames of another walk by their addresses, from the outermost inwards, as far as they are in the same
+  // calls here. Both lists have the innermost first.
+  std::vector<RawFrame> read_again(const std::vector<RawFrame>& known) {
+    std::vector<RawFrame> frames;
+    for (auto was = known.rbegin(); was != known.rend(); ++was) {
+      RawFrame now{was->address, 0, 0, 0};
+      Address caller;
+      if (read_frame(now, caller) != FrameState::Running || now.code_identity != was->code_identity) break;
+      frames.push_back(now);
+      if (now.instruction != was->instruction) break;
+    }
+    std::reverse(frames.begin(), frames.end());
+    return frames;
   }
 
   // Returns the text of a stack whose frames are given innermost first, or an empty string if it cannot be read.
@@ -112,7 +130,8 @@ class FrameReader {
     if (python_.minor == 10) {
       frame.instruction = field<int32_t>(bytes, at_.frame.instruction);
       const bool is_executing = owner == 0;
-      if (Memory::kMayChange && !is_executing) return FrameState::Returned;
+      // A frame loses its caller as it yields or is freed.
+      if (Memory::kMayChange && !is_executing) return next == 0 ? FrameState::Invalid : FrameState::Returned;
     } else {
       const Address first = frame.code + at_.code.header_size;
       frame.instruction = static_cast<int64_t>(field<Address>(bytes, at_.frame.instruction) - first) / 2;

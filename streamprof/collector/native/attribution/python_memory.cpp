@@ -21,7 +21,7 @@ int CopiedMemory::refusal(pid_t pid, Address address) {
   return process_vm_readv(pid, &to, 1, &from, 1, 0) < 0 ? errno : 0;
 }
 
-void CopiedMemory::refresh() {
+void CopiedMemory::refresh(std::minstd_rand* order) {
   is_from_one_copy_ = true;
   auto is_old = [](const Block& block) { return block.unused_for >= kRefreshesToKeepUnused; };
   blocks_.erase(std::remove_if(blocks_.begin(), blocks_.end(), is_old), blocks_.end());
@@ -29,20 +29,30 @@ void CopiedMemory::refresh() {
   bytes_.resize(blocks_.size() * kBlockBytes);
   if (blocks_.empty()) return;
 
-  std::vector<iovec> from;
-  from.reserve(blocks_.size());
+  struct Run {
+    size_t first, count;
+  };
+  std::vector<Run> runs;  // Of adjacent blocks.
   for (size_t i = 0; i < blocks_.size(); ++i) {
-    blocks_[i] = {blocks_[i].address, i * kBlockBytes, blocks_[i].unused_for + 1};
-    if (i != 0 && blocks_[i - 1].address + kBlockBytes == blocks_[i].address) {
-      from.back().iov_len += kBlockBytes;
-    } else {
-      from.push_back(range_at(blocks_[i].address, kBlockBytes));
+    if (i == 0 || blocks_[i - 1].address + kBlockBytes != blocks_[i].address) runs.push_back({i, 0});
+    ++runs.back().count;
+  }
+  if (order) std::shuffle(runs.begin(), runs.end(), *order);
+
+  std::vector<iovec> from;
+  from.reserve(runs.size());
+  size_t position = 0;
+  for (const Run& run : runs) {
+    from.push_back(range_at(blocks_[run.first].address, run.count * kBlockBytes));
+    for (size_t i = run.first; i < run.first + run.count; ++i, position += kBlockBytes) {
+      blocks_[i] = {blocks_[i].address, position, blocks_[i].unused_for + 1};
     }
   }
   const iovec to{bytes_.data(), bytes_.size()};
   // Copying stops at the first block that is no longer mapped.
-  const ssize_t copied = process_vm_readv(pid_, &to, 1, from.data(), from.size(), 0);
-  blocks_.resize(std::max<ssize_t>(copied, 0) / kBlockBytes);
+  const size_t copied = std::max<ssize_t>(process_vm_readv(pid_, &to, 1, from.data(), from.size(), 0), 0);
+  auto is_missing = [copied](const Block& block) { return block.position + kBlockBytes > copied; };
+  blocks_.erase(std::remove_if(blocks_.begin(), blocks_.end(), is_missing), blocks_.end());
 }
 
 const uint8_t* CopiedMemory::block_at(Address address) {

@@ -7,6 +7,7 @@
 
 #include <cstring>
 #include <optional>
+#include <random>
 #include <vector>
 
 #include "attribution/python_build.h"
@@ -30,8 +31,8 @@ class CopiedMemory {
 
   explicit CopiedMemory(pid_t pid) : pid_(pid) {}
 
-  // Replaces the copies with new ones.
-  void refresh();
+  // Replaces the copies with new ones. They are made in order of address, or shuffled by `order`.
+  void refresh(std::minstd_rand* order = nullptr);
 
   const uint8_t* view(Address address, size_t size);
 
