@@ -160,6 +160,7 @@ class Analysis:
         )
         collectives = self.collectives.results()
         models = {hardware_of(device.name) for device in devices}
+        idle = list(self._idle_lines(use))
         report = Report(
             *span,
             counts=dict(self._totals.counts),
@@ -176,7 +177,8 @@ class Analysis:
             ranges=self.tables.ranges(),
             errors=self.tables.errors(),
             notes=self._notes(late, coverage),
-            sites=self._origins.sites(self._idle_lines(use)),
+            sites=self._origins.sites(idle),
+            library_sites=self._origins.library_sites(idle),
             operators=self._origins.operators(),
             stages=self._origins.stages(),
             ranks=collectives.ranks,

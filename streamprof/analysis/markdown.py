@@ -7,13 +7,13 @@ from typing import NamedTuple
 from streamprof.analysis.collectives.text import collective_table, hang_lines, rank_table
 from streamprof.analysis.name_table import NameTable
 from streamprof.analysis.names import printable
-from streamprof.analysis.report_tables import operator_table, site_table, steady_kernel_table
+from streamprof.analysis.report_tables import library_site_table, operator_table, site_table, steady_kernel_table
 from streamprof.analysis.results import Results
 from streamprof.analysis.steps.text import budget_lines
-from streamprof.analysis.verdict import describe_sites, describe_stake
+from streamprof.analysis.verdict import describe_sites, describe_stake, fix_first
 
 NAME_WIDTH = 80
-_MAX_FINDINGS, _MAX_NOTES, _MAX_ROWS = 5, 5, 8
+_MAX_FINDINGS, _MAX_NOTES, _MAX_ROWS, _MAX_LIBRARY_ROWS = 5, 5, 8, 5
 
 
 class Heading(NamedTuple):
@@ -36,7 +36,7 @@ Block = Heading | Paragraph | Items | NameTable
 def blocks(report: Results, rows: int = _MAX_ROWS) -> Iterator[Block]:
     """Yields the verdict, the findings, the step's budget and the top tables. All their text is plain."""
     yield from map(Paragraph, hang_lines(report.hangs, 1))
-    yield Paragraph(" ".join(report.verdict))
+    yield from _verdict(report)
     if report.notes:
         more = len(report.notes) - _MAX_NOTES
         yield Items(
@@ -60,9 +60,22 @@ def blocks(report: Results, rows: int = _MAX_ROWS) -> Iterator[Block]:
         yield Heading(title)
         yield Items([("", line) for line in lines])
     rows = min(rows, _MAX_ROWS)
-    tables = site_table(report, rows, steady=True), steady_kernel_table(report, rows), operator_table(report, rows)
-    communication = rank_table(report.ranks, rows), collective_table(report.collectives, rows)
-    yield from (table for table in communication + tables if table.rows)
+    tables = (
+        rank_table(report.ranks, rows),
+        collective_table(report.collectives, rows),
+        site_table(report, rows, steady=True),
+        library_site_table(report, min(rows, _MAX_LIBRARY_ROWS), steady=True),
+        steady_kernel_table(report, rows),
+        operator_table(report, rows),
+    )
+    yield from (table for table in tables if table.rows)
+
+
+def _verdict(report: Results) -> Iterator[Paragraph]:
+    """What to fix first begins a paragraph of its own."""
+    sentences, fix = report.verdict, fix_first(report) if report.findings else ""
+    at = sentences.index(fix) if fix in sentences else 0
+    return (Paragraph(" ".join(part)) for part in (sentences[:at], sentences[at:]) if part)
 
 
 def as_markdown(report: Results, rows: int = _MAX_ROWS) -> str:

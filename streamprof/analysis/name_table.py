@@ -7,7 +7,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamprof.analysis.names import fit, printable
+from streamprof.analysis.names import fit, fit_line, printable
 
 _NARROWEST_NAME = 34
 
@@ -16,16 +16,23 @@ class NameTable:
     """Names take the width that the numbers leave. On a narrow terminal, the last columns are left out."""
 
     def __init__(
-        self, title: str, rows: Sequence[tuple[str, dict[str, str]]], of: int, *, shorten: bool = True
+        self,
+        title: str,
+        rows: Sequence[tuple[str, dict[str, str]]],
+        of: int,
+        *,
+        shorten: bool = True,
+        of_lines: bool = False,
     ) -> None:
-        """`shorten` drops what a C++ name can do without, such as its namespaces."""
-        self.shorten = shorten
+        """`shorten` drops what a C++ name can do without, such as its namespaces. Lines keep their numbers."""
+        self.shorten, self.of_lines = shorten, of_lines
         self.title = title if of <= len(rows) else f"{title} (top {len(rows)} of {of:,})"
         self.rows = rows
 
     def names(self, width: int) -> list[str]:
         """Returns the rows' names, at most this long, and all different."""
-        return fit([printable(name) for name, _ in self.rows], width, shorten=self.shorten)
+        names = [printable(name) for name, _ in self.rows]
+        return fit([fit_line(name, width) for name in names] if self.of_lines else names, width, shorten=self.shorten)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         if not self.rows:

@@ -100,6 +100,14 @@ def fit(names: Sequence[str], width: int, *, shorten: bool = True) -> list[str]:
     return fitted
 
 
+def fit_line(name: str, width: int) -> str:
+    """Cuts "file:line in function" to `width`. It loses its function and then its start, but never its number."""
+    if len(name) <= width:
+        return name
+    site = found[1] if (found := re.fullmatch(r"(.*:\d+) in .*", name)) else name
+    return site if len(site) <= width else f"…{site[1 - width :]}"
+
+
 def printable(text: str) -> str:
     """The text with control characters spelt out, so that a name cannot send commands to the terminal."""
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

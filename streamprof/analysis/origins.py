@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from streamprof.analysis.call_tree import Flame
 from streamprof.analysis.classes import class_of
 from streamprof.analysis.idle_lines import IdleAt
 from streamprof.analysis.key_totals import KeyTotals
-from streamprof.analysis.places import NOWHERE
+from streamprof.analysis.places import NOWHERE, Place
 from streamprof.analysis.results import IdleReason, SiteRow, Total
 from streamprof.analysis.totals import EventTotals
 from streamprof.analysis.work_keys import WorkKey, WorkKeys
@@ -38,14 +39,24 @@ class Origins:
 
         With `part`, the GPU time is of that part of the work alone.
         """
+        return self._lines(attrgetter("site"), self.places.functions, idle, part)
+
+    def library_sites(self, idle: Iterable[IdleAt], part: KeyTotals | None = None) -> list[SiteRow]:
+        """Returns the same as `sites`, for the lines of the libraries that those lines called."""
+        functions = self.places.library_functions
+        return self._lines(attrgetter("library_site"), functions, idle, part) if functions else []
+
+    def _lines(
+        self, site_of: Callable[[Place], str], functions: dict[str, str], idle: Iterable[IdleAt], part: KeyTotals | None
+    ) -> list[SiteRow]:
         places = self.places.all
-        work = {row.name: row for row in self._totals(lambda key: places[key.place].site, part)}
+        work = {row.name: row for row in self._totals(lambda key: site_of(places[key.place]), part)}
         reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
         gil_holders: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for code, reason, total_ns, *_ in idle:
-            if total_ns and (place := places[code]).site:
-                reasons[place.site][reason] += total_ns
-                gil_holders[place.site][place.gil_site] += total_ns
+            if total_ns and (site := site_of(places[code])):
+                reasons[site][reason] += total_ns
+                gil_holders[site][places[code].gil_site] += total_ns
         workers = self.workers()
 
         def row(site: str) -> SiteRow:
@@ -54,7 +65,7 @@ class Origins:
                 IdleReason(reason, total_ns, _busiest(blockers.get(reason), site))
                 for reason, total_ns in sorted(reasons[site].items(), key=lambda item: (-item[1], item[0]))
             ]
-            return SiteRow(site, self.places.functions[site], done.count, done.total_ns, reasons[site].total(), why)
+            return SiteRow(site, functions[site], done.count, done.total_ns, reasons[site].total(), why)
 
         return sorted(map(row, work.keys() | reasons.keys()), key=lambda row: (-row.gpu_ns - row.idle_ns, row.site))
 

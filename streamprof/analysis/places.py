@@ -9,7 +9,7 @@ from streamprof.analysis.copying import ShallowContainers
 from streamprof.model import stacks
 from streamprof.model.batch import Batch
 from streamprof.model.columns import Array, distinct_examples, looked_up
-from streamprof.model.events import Event, HostSample
+from streamprof.model.events import Event, HostSample, Stack
 
 NOWHERE = 0
 """The place of an event that has neither a stack nor a site."""
@@ -44,6 +44,8 @@ class Places(ShallowContainers):
         self.all = [Place("", ROOT)]
         self.functions = {"": "", OTHER_SITES: ""}
         """The function that each site is in."""
+        self.library_functions: dict[str, str] = {}
+        """The same for each `library_site`."""
         self.tree = tree
         # Stacks are known by their hashes, since their texts would take a hundred times the memory.
         self._codes = {(hash(stacks.NO_STACK), "", "", ""): NOWHERE}
@@ -74,5 +76,11 @@ class Places(ShallowContainers):
             node = self.tree.node(frames) if self.tree else ROOT
             in_backward = bool(reason) and stacks.stage_of(frames) == "backward"
             in_compiler = not reason and any(stacks.is_autotuner(frame.file) for frame in frames)
-            self.all.append(Place(site, node, reason, gil_site, in_backward, in_compiler, stacks.library_site(frames)))
+            self.all.append(Place(site, node, reason, gil_site, in_backward, in_compiler, self._library_site(frames)))
         return code
+
+    def _library_site(self, frames: Stack) -> str:
+        if not (frame := stacks.library_frame(frames)):
+            return ""
+        self.library_functions[site := f"{frame.file}:{frame.line}"] = frame.function
+        return site

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from streamprof.analysis.lines import line_names, usual_sites
+from streamprof.analysis.lines import line_names
 from streamprof.analysis.name_table import NameTable
 from streamprof.analysis.results import KernelRow, Results, SiteRow, Timing, Total
 from streamprof.analysis.units import duration, quantity, share, size
@@ -49,22 +49,29 @@ def api_table(report: Results, rows: int) -> NameTable:
 
 
 def site_table(report: Results, rows: int, *, steady: bool = False) -> NameTable:
-    sites = usual_sites(report) if steady else report.sites
+    part = report.steady if steady and report.steady else report
+    return _line_table("Lines" if part is report else "Steady lines", part.sites, part.gpu_work_ns, rows)
+
+
+def library_site_table(report: Results, rows: int, *, steady: bool = False) -> NameTable:
+    """One line, such as `trainer.train()`, may have nearly all the time. This table says where that goes."""
+    part = report.steady if steady and report.steady else report
+    title = "Lines in libraries" if part is report else "Steady lines in libraries"
+    return _line_table(title, part.library_sites, part.gpu_work_ns, rows)
+
+
+def _line_table(title: str, sites: list[SiteRow], gpu_work_ns: int, rows: int) -> NameTable:
     cells = [
         {
             "Idle": duration(row.idle_ns),
             "GPU": duration(row.gpu_ns),
-            "Share": share(row.gpu_ns, gpu_time_ns(report, sites)),
+            "Share": share(row.gpu_ns, gpu_work_ns),
             "Count": f"{row.count:,}",
         }
         for row in sites[:rows]
     ]
-    title = "Lines" if sites is report.sites else "Steady lines"
-    return NameTable(title, list(zip(line_names(sites[:rows]), cells, strict=True)), len(sites), shorten=False)
-
-
-def gpu_time_ns(report: Results, sites: list[SiteRow]) -> int:
-    return report.steady.gpu_work_ns if report.steady and sites is report.steady.sites else report.gpu_work_ns
+    named = list(zip(line_names(sites[:rows]), cells, strict=True))
+    return NameTable(title, named, len(sites), shorten=False, of_lines=True)
 
 
 def _total(row: Total, whole_ns: int) -> dict[str, str]:

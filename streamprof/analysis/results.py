@@ -235,6 +235,7 @@ class Steady(Struct, kw_only=True):
     teardown_ns: int
     kernels: list[Total]
     sites: list[SiteRow]
+    library_sites: list[SiteRow]
 
 
 class CounterRow(Struct):
@@ -283,6 +284,8 @@ class Results(Struct):
     """An estimate of how much of the steady state, or else of the run, was idle time that tracing itself caused."""
     verdict: list[str] = []
     """What the report comes to, in a few sentences."""
+    library_sites: list[SiteRow] = []
+    """The part of the time of `sites` that was in a library, such as Transformers, by that library's lines."""
 
     @property
     def busy_share(self) -> float:

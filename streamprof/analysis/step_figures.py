@@ -80,6 +80,7 @@ def steady(run: SteadyState, time: TimeAnalysis, origins: Origins, whole: tuple[
     total = Account()
     for account in run.steady.values():
         total.update(account)
+    idle = list(total.lines.totals(origins.places, time.stalls))
     return Steady(
         start_ns=run.span[0],
         end_ns=run.span[1],
@@ -90,7 +91,8 @@ def steady(run: SteadyState, time: TimeAnalysis, origins: Origins, whole: tuple[
         startup_ns=max(run.span[0] - whole[0], 0),
         teardown_ns=max(whole[1] - run.span[1], 0),
         kernels=origins.kernels(total.work),
-        sites=origins.sites(total.lines.totals(origins.places, time.stalls), total.work),
+        sites=origins.sites(idle, total.work),
+        library_sites=origins.library_sites(idle, total.work),
     )
 
 

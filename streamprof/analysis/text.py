@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
@@ -15,8 +15,8 @@ from streamprof.analysis.report_tables import (
     api_table,
     copy_table,
     counter_table,
-    gpu_time_ns,
     kernel_table,
+    library_site_table,
     operator_table,
     range_table,
     site_table,
@@ -92,11 +92,17 @@ def render_table(report: Results, by: GroupBy, rows: int) -> RenderableType:
         "kernel": (kernel_table, report.kernels),
     }[by]
     notes = [Text(note, "bold red") for note in report.notes]
-    return Group(*notes, table(report, rows) if found else f"No GPU work here has a known {by}.")
+    in_libraries = [library_site_table(report, rows)] if by == "site" else []
+    return Group(*notes, table(report, rows) if found else f"No GPU work here has a known {by}.", *in_libraries)
 
 
-def _indented(line: str) -> RenderableType:
-    return Padding(Text(line), (0, 0, 0, 2), expand=False)
+class _Indented:
+    def __init__(self, line: str) -> None:
+        self._line = line
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
+        # Padding would cut off a line that must not be wrapped.
+        yield Text(f"  {self._line}") if options.no_wrap else Padding(Text(self._line), (0, 0, 0, 2), expand=False)
 
 
 def render_report(report: Results, rows: int = 10) -> RenderableType:
@@ -106,16 +112,17 @@ def render_report(report: Results, rows: int = 10) -> RenderableType:
         parts += _finding(finding, report)
     if report.steps:
         title, *lines = budget_lines(report.steps)
-        parts += [Text(f"\n{printable(title)}", "bold"), *map(_indented, lines)]
+        parts += [Text(f"\n{printable(title)}", "bold"), *map(_Indented, lines)]
     if lines := idle_lines(report, 5):
         title = "Steady idle time by line" if report.steady else "Idle time by line"
-        parts += [Text(f"\n{title}", "bold"), *map(_indented, lines)]
+        parts += [Text(f"\n{title}", "bold"), *map(_Indented, lines)]
     whole_run: list[RenderableType] = [Text("\nThe whole run" if report.steady else "", "bold underline")]
     for device in report.devices:
         whole_run += _device(device, 5 if len(report.devices) <= 8 else 0)
     return Group(
         *parts,
         site_table(report, rows, steady=True),
+        library_site_table(report, rows, steady=True),
         steady_kernel_table(report, rows),
         *whole_run,
         rank_table(report.ranks, rows),
@@ -160,7 +167,7 @@ def brief(report: Results) -> Iterator[str]:
     for row, name in zip(top, fit([printable(row.name) for row in top], 60), strict=True):
         yield f"{share(row.total_ns, total_ns):>6} {duration(row.total_ns):>8} {row.count:>9,} x {name}"
     if (sites := usual_sites(report)) and (busiest := max(sites, key=lambda row: row.gpu_ns)).gpu_ns:
-        part = share(busiest.gpu_ns, gpu_time_ns(report, sites))
+        part = share(busiest.gpu_ns, (report.steady or report).gpu_work_ns)
         yield printable(f"GPU  {duration(busiest.gpu_ns):>8} {part:>6}  at {line_names([busiest])[0]}")
     yield from idle_lines(report, 1)
     if report.findings:

@@ -66,4 +66,4 @@ def _what_to_do(report: Results) -> Iterator[str]:
 
 def _tracing(report: Results) -> Iterator[str]:
     if report.tracing_share >= 0.01:
-        yield f"Tracing itself causes about {report.tracing_share:.0%} of the time, which no finding blames on the job."
+        yield f"Tracing itself takes about {report.tracing_share:.0%} of the time, which no finding blames on the job."

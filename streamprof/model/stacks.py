@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
@@ -66,6 +67,7 @@ _REASON_FILES = {
         r"|python3\.\d+/logging/__init__\.py$|wandb/sdk/wandb_run\.py$)"
     ),
 }
+_WORKER_FILE, _FETCH_FILE = "torch/utils/data/_utils/worker.py", "torch/utils/data/_utils/fetch.py"
 _STAGES = {
     "forward": re.compile(r"(?:^|/)torch/nn/modules/module\.py:_call_impl$"),
     "backward": re.compile(r"(?:^|/)torch/autograd/(?:__init__\.py:(?:backward|grad)|graph\.py:_engine_run_backward)$"),
@@ -120,10 +122,18 @@ def site_frame(stack: Stack) -> Frame | None:
     return frame if frame and owner_of(frame.file) != Owner.FRAMEWORK else None
 
 
-def library_site(stack: Stack) -> str:
-    """Returns the innermost line outside the framework if it is a library's that the user's code called, or else ""."""
-    frame = next((frame for frame in reversed(stack) if owner_of(frame.file) != Owner.FRAMEWORK), None)
-    return f"{frame.file}:{frame.line}" if frame and frame is not site_frame(stack) else ""
+def library_frame(stack: Stack) -> Frame | None:
+    """Returns the innermost frame of a library that the user's code called, or None.
+
+    What a compiler or an import runs in turn, such as SymPy, does not count.
+    """
+    found = None
+    for frame in takewhile(lambda frame: owner_of(frame.file) != Owner.USER, reversed(stack)):
+        if _reason_marked(frame.file) in ("compile", "import"):
+            found = None
+        elif not found and owner_of(frame.file) == Owner.LIBRARY:
+            found = frame
+    return found if found and any(owner_of(frame.file) == Owner.USER for frame in stack) else None
 
 
 def within_package(path: str) -> str:
@@ -175,6 +185,10 @@ def reason_of(stack: Stack, state: str) -> str:
     """Returns a `HostSample`'s reason. `state` is what the sampler saw: "gc", "gil", "sleep", "io", "wait" or ""."""
     if state in ("gc", "gil"):
         return state
+    # A forked worker inherits the DataLoader's frames, so it has them even while it waits for an index.
+    in_worker = [at for at, frame in enumerate(stack) if frame.file.endswith(_WORKER_FILE)]
+    if in_worker and not any(frame.file.endswith(_FETCH_FILE) for frame in stack[in_worker[0] :]):
+        stack = stack[in_worker[0] :]
     return next(filter(None, (_reason_marked(frame.file) for frame in stack)), state or "python")
 
 
@@ -185,7 +199,7 @@ def is_autotuner(file: str) -> bool:
 
 def is_loading_data(text: str) -> bool:
     """Whether a value of a `stack` column is that of a DataLoader's worker at work, and not waiting for an index."""
-    return "torch/utils/data/_utils/fetch.py" in text
+    return _FETCH_FILE in text
 
 
 @lru_cache(maxsize=16_384)

@@ -248,7 +248,9 @@ def test_markdown_is_short_and_keeps_names_inert():
 
 
 def test_the_markdown_option():
-    assert "### Findings\n\n- **The GPU finishes kernels faster" in cli("report", DECODE, "--markdown").stdout
+    text = cli("report", DECODE, "--markdown").stdout
+    assert "\n\nFix first: The GPU finishes kernels faster" in text
+    assert "### Findings\n\n- **The GPU finishes kernels faster" in text
     assert "choose one" in cli("report", DECODE, "--markdown", "--json").stderr
 
 

@@ -16,6 +16,7 @@ STEP = Frame(f"{PACKAGES}/torch/optim/optimizer.py", 517, "wrapper")
 CLOSURE = Frame(f"{PACKAGES}/lightning/pytorch/plugins/precision/precision.py", 109, "_wrap_closure")
 BACKWARD = Frame(f"{PACKAGES}/torch/autograd/__init__.py", 354, "backward")
 LOADER = Frame(f"{PACKAGES}/torch/utils/data/dataloader.py", 732, "__next__")
+FORKED_WORKER = LOADER, Frame(f"{PACKAGES}/torch/utils/data/_utils/worker.py", 320, "_worker_loop")
 QUEUE = Frame("/usr/lib/python3.12/multiprocessing/queues.py", 113, "get")
 
 
@@ -76,12 +77,29 @@ def test_the_stage_is_that_of_the_innermost_frame_that_marks_one(stack, stage):
         ),
         ([USER, at(f"{PACKAGES}/torch/serialization.py")], "", "io"),
         ([USER, at("<frozen importlib._bootstrap_external>")], "", "import"),
+        ([USER, *FORKED_WORKER, at("/usr/lib/python3.12/selectors.py")], "wait", "wait"),
+        ([USER, *FORKED_WORKER, at(f"{PACKAGES}/torch/utils/data/_utils/fetch.py"), USER], "wait", "dataloader"),
         ([USER], "sleep", "sleep"),
         ([USER, BERT], "", "python"),
     ],
 )
 def test_a_samples_reason(stack, state, reason):
     assert stacks.reason_of(tuple(stack), state) == reason
+
+
+@pytest.mark.parametrize(
+    ("stack", "frame"),
+    [
+        ([USER, CLOSURE, MODULE, BERT, MODULE, LINEAR], BERT),
+        ([USER, BERT, at(f"{PACKAGES}/torch/_dynamo/convert_frame.py"), at(f"{PACKAGES}/sympy/core/add.py")], BERT),
+        ([USER, at("<frozen importlib._bootstrap>"), at(f"{PACKAGES}/sympy/__init__.py")], None),
+        ([USER, at("<frozen importlib._bootstrap>"), HELPER, BERT], BERT),
+        ([USER, CLOSURE, HELPER, LINEAR], None),
+        ([CLOSURE, BERT, LINEAR], None),
+    ],
+)
+def test_the_line_of_the_library_that_the_user_called(stack, frame):
+    assert stacks.library_frame(tuple(stack)) == frame
 
 
 def test_a_deep_stack_keeps_both_its_ends():
