@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from streamprof.analysis.report import Report
-from streamprof.analysis.results import Steps
+from streamprof.analysis.results import Steady, Steps
 from streamprof.analysis.tables import CUT_SHORT, whole_ns
 from streamprof.model.stacks import REASONS
 
@@ -41,7 +41,10 @@ class Diff(Struct):
     kernel_total: Change
     notes: list[str]
     sites: list[Change] = []
-    """The changes in the GPU time of each line. This table and the next two compare totals, scaled to the same work."""
+    """The changes in the GPU time of each line. This table and the next two compare totals, scaled to the same work.
+
+    If both runs have steps, this table and the next are of their steady states.
+    """
     site_idle: list[Change] = []
     """The changes in the idle time of each line."""
     operators: list[Change] = []
@@ -49,6 +52,11 @@ class Diff(Struct):
     """The change in the mean steady step, if both runs have steps."""
     step_parts: list[Change] = []
     """The changes in that step's budget: each class of work, and each reason for idle time."""
+
+    @property
+    def lines_title(self) -> str:
+        """How the titles of the tables of lines begin."""
+        return "Steady lines'" if self.step else "Lines'"
 
     def regressions(self, above: float) -> list[tuple[str, Change]]:
         """Returns the rows that got slower by more than the fraction `above`, each after the name of its table.
@@ -78,11 +86,10 @@ def _by_effect(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: (-abs(change.added_ns), change.name))
 
 
-def _work_ratio(kernels: list[Change]) -> float:
+def _work_ratio(before: Report | Steady, after: Report | Steady) -> float:
     """Returns how many times as much work the second run did, by the counts of the kernels that both runs have."""
-    return median(
-        [row.count_after / row.count_before for row in kernels if row.count_before and row.count_after] or [1]
-    )
+    old, new = ({row.name: row.count for row in side.kernels if row.count} for side in (before, after))
+    return median([new[name] / old[name] for name in old.keys() & new.keys()] or [1])
 
 
 def _scaled_change(name: str, before: tuple[int, int], after: tuple[int, int], ratio: float) -> Change:
@@ -94,6 +101,14 @@ def _scaled_change(name: str, before: tuple[int, int], after: tuple[int, int], r
 def _compare_scaled(old: dict[str, tuple[int, int]], new: dict[str, tuple[int, int]], ratio: float) -> list[Change]:
     changes = (_scaled_change(name, old.get(name, (0, 0)), new.get(name, (0, 0)), ratio) for name in old | new)
     return _by_effect(change for change in changes if change.total_before_ns or change.total_after_ns)
+
+
+def _compare_totals(
+    before: Report | Steady, after: Report | Steady, rows_of: Callable[[Any], dict[str, tuple[int, int]]]
+) -> list[Change]:
+    """A run that has no such rows was not traced with stacks, so there is nothing to compare."""
+    old, new = rows_of(before), rows_of(after)
+    return _compare_scaled(old, new, _work_ratio(before, after)) if old and new else []
 
 
 def _all_kernels(rows: list[Change], ratio: float) -> Change:
@@ -119,22 +134,19 @@ def diff(before: Report, after: Report) -> Diff:
     """
     kernels = _compare(before.kernels, after.kernels, whole_ns)
     ranges = [[row for row in report.ranges if not row.name.endswith(CUT_SHORT)] for report in (before, after)]
-    ratio = _work_ratio(kernels)
-
-    def scaled(rows_of: Callable[[Report], dict[str, tuple[int, int]]]) -> list[Change]:
-        """A run that has no such rows was not traced with stacks, so there is nothing to compare."""
-        old, new = rows_of(before), rows_of(after)
-        return _compare_scaled(old, new, ratio) if old and new else []
-
+    # Start-up's idle time varies with the state of caches, often by more than a fix saves.
+    old, new = (before.steady, after.steady) if before.steady and after.steady else (before, after)
     return Diff(
         kernels=kernels,
         ranges=_compare(ranges[0], ranges[1], whole_ns),
         range_gpu=_compare(ranges[0], ranges[1], lambda row: row.gpu_ns),
-        kernel_total=_all_kernels(kernels, ratio),
+        kernel_total=_all_kernels(kernels, _work_ratio(before, after)),
         notes=[f"{side}: {note}" for side, report in (("before", before), ("after", after)) for note in report.notes],
-        sites=scaled(lambda report: {row.site: (row.count, row.gpu_ns) for row in report.sites}),
-        site_idle=scaled(lambda report: {row.site: (row.count, row.idle_ns) for row in report.sites}),
-        operators=scaled(lambda report: {row.name: (row.count, row.total_ns) for row in report.operators}),
+        sites=_compare_totals(old, new, lambda side: {row.site: (row.count, row.gpu_ns) for row in side.sites}),
+        site_idle=_compare_totals(old, new, lambda side: {row.site: (row.count, row.idle_ns) for row in side.sites}),
+        operators=_compare_totals(
+            before, after, lambda side: {row.name: (row.count, row.total_ns) for row in side.operators}
+        ),
         step=_change("step", _step_total(before.steps), _step_total(after.steps))
         if before.steps and after.steps
         else None,

@@ -9,7 +9,7 @@ import streamprof
 from streamprof.analysis.names import short_name
 from streamprof.analysis.units import parse_percentage
 from streamprof.cli.messages import say
-from streamprof.cli.reading import Json, Seconds, Since, Top, Until, print_json, report_on
+from streamprof.cli.reading import Json, Seconds, Since, Top, Until, print_json, print_text, report_on
 
 REGRESSED = 3
 
@@ -52,11 +52,9 @@ def diff(
     if json:
         print_json(result)
     else:
-        from rich.console import Console
-
         from streamprof.analysis.diff_text import render_diff
 
-        Console().print(render_diff(result, top))
+        print_text(render_diff(result, top))
     if limit is None:
         return
     for source, report in zip((before, after), reports, strict=True):

@@ -1,11 +1,12 @@
 """Options and helpers for the commands that read a source."""
 
+import os
 import re
 import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import anyio
 import msgspec
@@ -17,6 +18,9 @@ from streamprof.analysis.steps.surroundings import SURROUNDING_EVENTS
 from streamprof.analysis.units import parse_duration
 from streamprof.cli.capturing import given
 from streamprof.formats.sources import FileSource
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 Sources = Annotated[
     list[str],
@@ -169,6 +173,14 @@ async def until_done(profiler: Profiler, seconds: float | None) -> None:
             await anext(interrupts)
             tasks.cancel_scope.cancel()
     return None
+
+
+def print_text(text: "RenderableType") -> None:
+    """In a file or a pipe, each sentence stays on one line unless COLUMNS gives a width."""
+    from rich.console import Console
+
+    console = Console()
+    console.print(text, soft_wrap=not console.is_terminal and "COLUMNS" not in os.environ)
 
 
 def print_json(value: object) -> None:

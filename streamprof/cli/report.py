@@ -7,7 +7,7 @@ import anyio
 import typer
 
 from streamprof import SettingsError
-from streamprof.cli.reading import Json, Seconds, Since, Sources, Top, Until, print_json, report_on
+from streamprof.cli.reading import Json, Seconds, Since, Sources, Top, Until, print_json, print_text, report_on
 
 
 class Grouping(StrEnum):
@@ -52,9 +52,7 @@ def report(
         from streamprof.analysis.markdown import as_markdown
 
         return print(as_markdown(result, top), end="")
-    from rich.console import Console
-
     from streamprof.analysis.text import render_report, render_table
 
-    Console().print(render_table(result, by.value, top) if by else render_report(result, top))
+    print_text(render_table(result, by.value, top) if by else render_report(result, top))
     return None

@@ -14,6 +14,7 @@ from support import DECODE, FRAME_LOOP, STREAMPROF, cli, command, report_on, sha
 
 import streamprof
 from streamprof import Kernel, Range
+from streamprof.analysis.steps.text import budget_lines
 from streamprof.net.stream import service
 
 
@@ -30,6 +31,14 @@ def test_tables_fit_the_terminal_and_names_can_be_told_apart(monkeypatch, width)
     assert max(map(cell_len, lines)) <= width
     first = next(number for number, line in enumerate(lines) if line.startswith("Steady kernels"))
     assert len({line[: lines[first].index("Share")] for line in lines[first + 1 : first + 61]}) == 60
+
+
+async def test_in_a_pipe_each_sentence_is_one_whole_line(monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    report, lines = await report_on(DECODE), cli("report", DECODE).stdout.splitlines()
+    assert max(map(len, report.verdict)) > 80
+    assert lines[: len(report.verdict)] == report.verdict
+    assert {f"  {line}" for line in list(budget_lines(report.steps))[1:]} <= set(lines)
 
 
 @pytest.mark.parametrize("arguments", [["report"], ["top"], ["tail"], ["report", "--json"]])

@@ -10,12 +10,14 @@ from streamprof import Frame, HostSample
 from streamprof.analysis import call_tree, places, time_use
 from streamprof.analysis.analysis import Analysis
 from streamprof.analysis.diff_text import render_diff
+from streamprof.analysis.markdown import as_markdown
 from streamprof.analysis.text import as_plain_text, brief, render_table, render_window
 from streamprof.analysis.windows import Windows
 
 LOADER = Frame(f"{TORCH}/utils/data/dataloader.py", 732, "__next__")
 FETCH = Frame(f"{TORCH}/utils/data/_utils/fetch.py", 52, "fetch")
 BACKWARD = Frame(f"{TORCH}/autograd/__init__.py", 354, "backward")
+MODEL = "/env/lib/python3.12/site-packages/transformers/models/gpt2/modeling_gpt2.py"
 
 
 def analysed(batches, **options):
@@ -29,8 +31,8 @@ def by_site(report):
     return {row.site: row for row in report.sites}
 
 
-def training(steps=20, loading=300 * MS):
-    job = Job()
+def training(steps=20, loading=300 * MS, job=None):
+    job = job or Job()
     for _ in range(steps):
         job.run(10, loading, LOADER, state="wait")
         job.launch(11, 20 * MS, "gemm", operator="aten::linear", stage="forward")
@@ -188,6 +190,56 @@ def test_diff_names_the_line_that_was_mended_whatever_the_runs_lengths():
     assert (changes.site_idle[0].name, changes.site_idle[0].change) == (site(10), pytest.approx(-0.9, abs=0.01))
     assert {row.added_ns for row in changes.sites + changes.operators} == {0}
     assert "job.py:10" in as_plain_text(render_diff(changes))
+
+
+def test_diff_of_lines_leaves_out_start_up_where_both_runs_have_steps():
+    def report(start_up, loading):
+        job = Job()
+        job.launch(2, MS, "initialise")
+        job.run(3, start_up)
+        return analysed(training(loading=loading, job=job).batches()).report()
+
+    changes = streamprof.diff(report(9000 * MS, 60 * MS), report(1000 * MS, 30 * MS))
+    assert (changes.site_idle[0].name, changes.site_idle[0].change) == (site(10), pytest.approx(-0.5, abs=0.02))
+    assert not {site(2), site(3)} & {row.name for row in changes.site_idle + changes.sites}
+    assert "Steady lines' idle time" in as_plain_text(render_diff(changes))
+
+
+def library_job():
+    """Its one line runs a library, as `trainer.train()` does."""
+    job, linear = Job(), Frame(f"{TORCH}/nn/modules/linear.py", 134, "forward")
+    job.launch(9, 5 * MS, "initialise", **origin(9, Frame(MODEL, 1, "__init__")))
+    for _ in range(20):
+        job.run(10, 100 * MS, Frame(MODEL, 12, "prepare"))
+        job.launch(10, 20 * MS, "gemm", **origin(10, Frame(MODEL, 697, "forward"), linear))
+        job.launch(10, 5 * MS, "gelu", **origin(10, Frame(MODEL, 66, "activate")))
+        job.synchronize(10)
+    return analysed(job.batches()).report()
+
+
+def test_the_time_of_a_line_that_runs_a_library_is_also_given_by_the_librarys_lines():
+    report = library_job()
+    work = {row.site: (row.function, row.count, row.gpu_ns) for row in report.library_sites if row.count}
+    assert work == {
+        f"{MODEL}:1": ("__init__", 1, 5 * MS),
+        f"{MODEL}:697": ("forward", 20, 400 * MS),
+        f"{MODEL}:66": ("activate", 20, 100 * MS),
+    }
+    assert [row.site for row in report.steady.sites] == [site(10)]
+    assert [row.site for row in report.steady.library_sites] == [f"{MODEL}:{line}" for line in (12, 697, 66)]
+    assert report.steady.library_sites[0].idle_ns == pytest.approx(report.steps.steady_count * 100 * MS, rel=0.02)
+    for text in (str(report), as_markdown(report), as_plain_text(render_table(report, "site", 10))):
+        assert "transformers/models/gpt2/modeling_gpt2.py:697 in forward" in text
+    assert "in libraries" not in str(analysed(training().batches()).report())
+
+
+@pytest.mark.parametrize(
+    ("width", "shown"), [(80, "\ntransformers/models/gpt2/modeling_gpt2.py:697 "), (66, "/gpt2/modeling_gpt2.py:697 ")]
+)
+def test_a_line_that_is_cut_to_fit_keeps_its_number(width, shown):
+    text = as_plain_text(render_table(library_job(), "site", 10), width)
+    assert shown in text
+    assert "in forward" not in text
 
 
 def test_one_table_by_itself_or_a_sentence_if_it_is_empty():

@@ -65,8 +65,8 @@ def write_diff(path: str, sources: Sequence[str], reports: Sequence[Report], dif
 def _as_html(before: Side, after: Side, diff: Diff) -> bytes:
     tables: list[tuple[str, list[Change], Callable[[Sequence[str]], Sequence[str]], bool]] = [
         ("Kernels", diff.kernels, short_names, False),
-        ("Lines' idle time", diff.site_idle, short_sites, True),
-        ("Lines' GPU time", diff.sites, short_sites, True),
+        (f"{diff.lines_title} idle time", diff.site_idle, short_sites, True),
+        (f"{diff.lines_title} GPU time", diff.sites, short_sites, True),
         ("Operators", diff.operators, list, True),
         ("Ranges", diff.ranges, list, False),
         ("Ranges' GPU time", diff.range_gpu, list, False),
