@@ -33,11 +33,22 @@ async def test_a_long_kernel_holds_back_only_the_few_in_its_small_buffer(launche
     assert names(kernels) == {"short": 100, "long": 1}
 
 
-async def test_buffers_grow_with_the_rate(launched):
-    async with launched() as (_, job):
+@pytest.mark.parametrize("read_ahead", [True, False])
+async def test_buffers_grow_with_the_rate(launched, read_ahead):
+    async with launched(read_ahead=read_ahead) as (_, job):
         await job.say("cuda.launch_graph('node', 100_000, ns=1)")
         smallest_buffers = 100_000 * 200 / 4096
         assert int(await job.say("Cupti().buffers_requested")) < smallest_buffers / 5
+
+
+async def test_buffers_stay_small_for_slow_launches_beside_a_long_kernel(launched):
+    async with launched() as (profiler, job):
+        kernels = watch(profiler, Kernel)
+        slowly = "[(cuda.launch('short'), time.sleep(0.003)) for _ in range(100)]"
+        await job.say(f"cuda.launch('first', ns={ENDLESS}, stream=8), {slowly}")
+        await job.say(f"cuda.launch('second', ns={ENDLESS}, stream=9), {slowly}")
+        await until(lambda: len(kernels) > 160)
+    assert names(kernels) == {"short": 200, "first": 1, "second": 1}
 
 
 async def test_nothing_is_read_ahead_once_that_is_switched_off(launched):
