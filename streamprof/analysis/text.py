@@ -28,7 +28,7 @@ from streamprof.analysis.steps.text import budget_lines
 from streamprof.analysis.units import describe_coverage, duration, share
 from streamprof.analysis.verdict import describe_sites, describe_stake, fix_first
 
-GroupBy = Literal["site", "operator", "stage", "kernel"]
+GroupBy = Literal["site", "library", "operator", "stage", "kernel"]
 
 
 def describe_cause(cause: Cause) -> str:
@@ -87,13 +87,13 @@ def render_table(report: Results, by: GroupBy, rows: int) -> RenderableType:
     """Renders one table of GPU time, after the report's notes."""
     table, found = {
         "site": (site_table, report.sites),
+        "library": (library_site_table, report.library_sites),
         "operator": (operator_table, report.operators),
         "stage": (stage_table, report.stages),
         "kernel": (kernel_table, report.kernels),
     }[by]
     notes = [Text(note, "bold red") for note in report.notes]
-    in_libraries = [library_site_table(report, rows)] if by == "site" else []
-    return Group(*notes, table(report, rows) if found else f"No GPU work here has a known {by}.", *in_libraries)
+    return Group(*notes, table(report, rows) if found else f"No GPU work here has a known {by}.")
 
 
 class _Indented:

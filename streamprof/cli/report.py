@@ -12,6 +12,7 @@ from streamprof.cli.reading import Json, Seconds, Since, Sources, Top, Until, pr
 
 class Grouping(StrEnum):
     site = "site"
+    library = "library"
     operator = "operator"
     stage = "stage"
     kernel = "kernel"
@@ -21,8 +22,8 @@ By = Annotated[
     Grouping | None,
     typer.Option(
         metavar="TABLE",
-        help="Print only one table of GPU time: site (by line of Python), operator, stage or kernel. "
-        "--json prints the whole report anyway.",
+        help="Print only one table of GPU time: site (by line of Python), library (by the lines of the libraries "
+        "that those call), operator, stage or kernel. --json prints the whole report anyway.",
     ),
 ]
 

@@ -99,7 +99,8 @@ async def test_a_source_with_no_events(page, tmp_path):
 async def test_a_notebooks_summary_takes_the_colours_of_its_page(page, tmp_path):
     summary = await report_on(record_job(tmp_path / "a.arrows", gemm=HOSTILE))
     await page.set_content(f'<!doctype html><body style="color:#eee;background:#111">{summary._repr_html_()}</body>')
-    await expect(page.locator("p").first).to_have_text(" ".join(summary.verdict))
+    assert " ".join((await page.locator("p").all_text_contents())[:2]) == " ".join(summary.verdict)
+    await expect(page.locator("p").nth(1)).to_contain_text("Fix first")
     await expect(page.locator("li").first).to_contain_text(summary.findings[0].title)
     await expect(page.locator("td", has_text="</script>")).to_have_css("color", "rgb(238, 238, 238)")
     await expect(page.locator("script, img, style")).to_have_count(0)

@@ -228,7 +228,7 @@ def test_the_time_of_a_line_that_runs_a_library_is_also_given_by_the_librarys_li
     assert [row.site for row in report.steady.sites] == [site(10)]
     assert [row.site for row in report.steady.library_sites] == [f"{MODEL}:{line}" for line in (12, 697, 66)]
     assert report.steady.library_sites[0].idle_ns == pytest.approx(report.steps.steady_count * 100 * MS, rel=0.02)
-    for text in (str(report), as_markdown(report), as_plain_text(render_table(report, "site", 10))):
+    for text in (str(report), as_markdown(report), as_plain_text(render_table(report, "library", 10))):
         assert "transformers/models/gpt2/modeling_gpt2.py:697 in forward" in text
     assert "in libraries" not in str(analysed(training().batches()).report())
 
@@ -237,7 +237,7 @@ def test_the_time_of_a_line_that_runs_a_library_is_also_given_by_the_librarys_li
     ("width", "shown"), [(80, "\ntransformers/models/gpt2/modeling_gpt2.py:697 "), (66, "/gpt2/modeling_gpt2.py:697 ")]
 )
 def test_a_line_that_is_cut_to_fit_keeps_its_number(width, shown):
-    text = as_plain_text(render_table(library_job(), "site", 10), width)
+    text = as_plain_text(render_table(library_job(), "library", 10), width)
     assert shown in text
     assert "in forward" not in text
 

@@ -34,7 +34,7 @@ _BURST_SECONDS = 0.02
 _QUIET_SECONDS = 1.0
 _NOTICE_SECONDS = 0.125
 _WINDOW_ROWS = 50
-_WINDOW_TABLES = ("kernels", "api", "ranges", "sites", "operators", "collectives")
+_WINDOW_TABLES = ("kernels", "api", "ranges", "sites", "library_sites", "operators", "collectives")
 
 
 class StreamService:
