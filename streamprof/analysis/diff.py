@@ -103,12 +103,10 @@ def _compare_scaled(old: dict[str, tuple[int, int]], new: dict[str, tuple[int, i
     return _by_effect(change for change in changes if change.total_before_ns or change.total_after_ns)
 
 
-def _compare_totals(
-    before: Report | Steady, after: Report | Steady, rows_of: Callable[[Any], dict[str, tuple[int, int]]]
-) -> list[Change]:
-    """A run that has no such rows was not traced with stacks, so there is nothing to compare."""
-    old, new = rows_of(before), rows_of(after)
-    return _compare_scaled(old, new, _work_ratio(before, after)) if old and new else []
+def _compare_totals(old: Iterable[Any], new: Iterable[Any], name: str, total: str, ratio: float) -> list[Change]:
+    """`name` and `total` are fields of the rows. A run that has no rows was not traced with stacks, so gives none."""
+    before, after = ({getattr(row, name): (row.count, getattr(row, total)) for row in rows} for rows in (old, new))
+    return _compare_scaled(before, after, ratio) if before and after else []
 
 
 def _all_kernels(rows: list[Change], ratio: float) -> Change:
@@ -136,17 +134,16 @@ def diff(before: Report, after: Report) -> Diff:
     ranges = [[row for row in report.ranges if not row.name.endswith(CUT_SHORT)] for report in (before, after)]
     # Start-up's idle time varies with the state of caches, often by more than a fix saves.
     old, new = (before.steady, after.steady) if before.steady and after.steady else (before, after)
+    ratio, lines_ratio = _work_ratio(before, after), _work_ratio(old, new)
     return Diff(
         kernels=kernels,
         ranges=_compare(ranges[0], ranges[1], whole_ns),
         range_gpu=_compare(ranges[0], ranges[1], lambda row: row.gpu_ns),
-        kernel_total=_all_kernels(kernels, _work_ratio(before, after)),
+        kernel_total=_all_kernels(kernels, ratio),
         notes=[f"{side}: {note}" for side, report in (("before", before), ("after", after)) for note in report.notes],
-        sites=_compare_totals(old, new, lambda side: {row.site: (row.count, row.gpu_ns) for row in side.sites}),
-        site_idle=_compare_totals(old, new, lambda side: {row.site: (row.count, row.idle_ns) for row in side.sites}),
-        operators=_compare_totals(
-            before, after, lambda side: {row.name: (row.count, row.total_ns) for row in side.operators}
-        ),
+        sites=_compare_totals(old.sites, new.sites, "site", "gpu_ns", lines_ratio),
+        site_idle=_compare_totals(old.sites, new.sites, "site", "idle_ns", lines_ratio),
+        operators=_compare_totals(before.operators, after.operators, "name", "total_ns", ratio),
         step=_change("step", _step_total(before.steps), _step_total(after.steps))
         if before.steps and after.steps
         else None,

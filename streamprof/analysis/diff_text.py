@@ -27,14 +27,14 @@ def _change(row: Change) -> dict[str, str]:
     }
 
 
-def _scaled_table(title: str, table: list[Change], rows: int, *, of_sites: bool = False) -> RenderableType:
+def _scaled_table(title: str, table: list[Change], rows: int, *, of_lines: bool = False) -> RenderableType:
     names = [row.name for row in table[:rows]]
     cells = [
         _effect(row) | {"Before": duration(row.total_before_ns), "After": duration(row.total_after_ns)}
         for row in table[:rows]
     ]
-    named = list(zip(short_sites(names) if of_sites else names, cells, strict=True))
-    return NameTable(title, named, len(table), shorten=False, of_lines=of_sites)
+    named = list(zip(short_sites(names) if of_lines else names, cells, strict=True))
+    return NameTable(title, named, len(table), shorten=False, of_lines=of_lines)
 
 
 def describe_step(diff: Diff) -> list[str]:
@@ -53,8 +53,8 @@ def render_diff(diff: Diff, rows: int = 10) -> RenderableType:
         *(Text(line, "bold") for line in describe_step(diff)),
         Text(f"Kernel time: {duration(total.total_before_ns)} → {duration(total.total_after_ns)}{change}", "bold"),
         _scaled_table("The mean step", diff.step_parts, rows),
-        _scaled_table(f"{diff.lines_title} idle time", diff.site_idle, rows, of_sites=True),
-        _scaled_table(f"{diff.lines_title} GPU time", diff.sites, rows, of_sites=True),
+        _scaled_table(f"{diff.lines_title} idle time", diff.site_idle, rows, of_lines=True),
+        _scaled_table(f"{diff.lines_title} GPU time", diff.sites, rows, of_lines=True),
         _scaled_table("Operators", diff.operators, rows),
         *(
             NameTable(title, [(r.name, _change(r)) for r in table[:rows]], len(table))
